@@ -1,0 +1,1 @@
+//! What every command shares: option tables, help, errors and values.

@@ -1,0 +1,3 @@
+//! The commands that show and change the queue and the machine.
+
+pub const COMMANDS: &[(&str, crate::Main)] = &[];

@@ -1,0 +1,1 @@
+//! slurm.conf and its companions, read into typed values.

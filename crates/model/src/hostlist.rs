@@ -1,0 +1,1 @@
+//! Host lists such as `n[01-04],gpu7`.

@@ -1,0 +1,324 @@
+//! The controller's record of a job.
+
+use minicbor::{Decode, Encode};
+
+use crate::{
+    Allocation, BlobId, Exit, Identity, IndexSet, JobId, JobSpec, RequestId, Seconds, Shared, Step, StepId,
+    StepKey, StopCause, Text, Time, TimeLimit, Uid,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Job {
+    #[n(0)]
+    pub id: JobId,
+    #[n(1)]
+    pub owner: Shared<Identity>,
+    #[n(2)]
+    pub spec: Shared<JobSpec>,
+    #[n(3)]
+    pub request: RequestId,
+    #[n(4)]
+    pub submitted: Time,
+    #[n(5)]
+    pub payload: Option<Payload>,
+    #[n(6)]
+    pub array: Option<ArrayPart>,
+    #[n(7)]
+    pub hold: Option<Hold>,
+    /// When it was last free to be scheduled. `None` while a hold, `--begin` or a dependency keeps it back.
+    #[n(8)]
+    pub eligible: Option<Time>,
+    /// The conditions of its dependency that are not met yet, by position, each with whether it still can be.
+    #[n(9)]
+    pub unmet: Vec<(u32, bool)>,
+    /// Counts every start, so that no two share a [`StepKey`].
+    #[n(10)]
+    pub attempt: u32,
+    /// Counts the requeues that the job could have noticed.
+    #[n(11)]
+    pub restarts: u32,
+    /// Set from its start, and kept after its end.
+    #[n(12)]
+    pub run: Option<Box<Run>>,
+    #[n(13)]
+    pub end: Option<Box<End>>,
+    /// The node whose prolog failed for it, if one has.
+    #[n(14)]
+    pub setup_failed_on: Option<Text>,
+}
+
+/// A batch job's script and [`crate::Inheritance`], which are stored once however many jobs share them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Payload {
+    #[n(0)]
+    pub script: BlobId,
+    #[n(1)]
+    pub inheritance: BlobId,
+}
+
+/// An array is one record until its tasks start. Each then gets a record and an id; the last keeps the array's.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct ArrayPart {
+    #[n(0)]
+    pub array: JobId,
+    #[n(1)]
+    pub tasks: IndexSet,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum Hold {
+    #[n(0)]
+    User,
+    /// Only an admin may release it.
+    #[n(1)]
+    Admin,
+    /// Held by Muster, which says why. Its owner may release it.
+    #[n(2)]
+    Fault(#[n(0)] Text),
+}
+
+/// One attempt's time on the machine.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Run {
+    #[n(0)]
+    pub partition: Text,
+    #[n(1)]
+    pub allocation: Shared<Allocation>,
+    #[n(2)]
+    pub started: Time,
+    #[n(3)]
+    pub time_limit: TimeLimit,
+    /// Some of its nodes are still powering up, and nothing has been launched.
+    #[n(4)]
+    pub configuring: bool,
+    /// The steps that still have processes somewhere.
+    #[n(5)]
+    pub steps: Vec<Step>,
+    #[n(6)]
+    pub next_step: u32,
+    /// The worst exit of its numbered steps.
+    #[n(7)]
+    pub derived_exit: Exit,
+    /// Whether `--signal` has been sent.
+    #[n(8)]
+    pub warned: bool,
+    #[n(9)]
+    pub suspended_since: Option<Time>,
+    /// Earlier suspensions, which do not count against the time limit.
+    #[n(10)]
+    pub suspended_for: Seconds,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct End {
+    #[n(0)]
+    pub at: Time,
+    #[n(1)]
+    pub outcome: Outcome,
+    #[n(2)]
+    pub exit: Exit,
+    /// The cause in words, where the outcome alone does not give it.
+    #[n(3)]
+    pub note: Option<Text>,
+    /// Only the attempt is over: the job waits again once its processes are gone.
+    #[n(4)]
+    pub requeue: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum Outcome {
+    #[n(0)]
+    Completed,
+    #[n(1)]
+    Failed,
+    #[n(2)]
+    Cancelled(#[n(0)] Uid),
+    #[n(3)]
+    Timeout,
+    #[n(4)]
+    NodeFail,
+    #[n(5)]
+    OutOfMemory,
+    #[n(6)]
+    Deadline,
+    #[n(7)]
+    Preempted,
+    #[n(8)]
+    Requeued,
+    #[n(9)]
+    BootFail,
+}
+
+/// A job's state in Slurm's words. It is always derived from the record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+#[cbor(index_only)]
+pub enum JobState {
+    #[n(0)]
+    Pending,
+    #[n(1)]
+    Running,
+    #[n(2)]
+    Suspended,
+    #[n(3)]
+    Completed,
+    #[n(4)]
+    Cancelled,
+    #[n(5)]
+    Failed,
+    #[n(6)]
+    Timeout,
+    #[n(7)]
+    NodeFail,
+    #[n(8)]
+    Preempted,
+    #[n(9)]
+    BootFail,
+    #[n(10)]
+    Deadline,
+    #[n(11)]
+    OutOfMemory,
+    #[n(12)]
+    Requeued,
+    #[n(13)]
+    Configuring,
+    #[n(14)]
+    Completing,
+}
+
+/// In the order of the variants.
+const STATE_NAMES: [(JobState, &str, &str); 15] = [
+    (JobState::Pending, "PENDING", "PD"),
+    (JobState::Running, "RUNNING", "R"),
+    (JobState::Suspended, "SUSPENDED", "S"),
+    (JobState::Completed, "COMPLETED", "CD"),
+    (JobState::Cancelled, "CANCELLED", "CA"),
+    (JobState::Failed, "FAILED", "F"),
+    (JobState::Timeout, "TIMEOUT", "TO"),
+    (JobState::NodeFail, "NODE_FAIL", "NF"),
+    (JobState::Preempted, "PREEMPTED", "PR"),
+    (JobState::BootFail, "BOOT_FAIL", "BF"),
+    (JobState::Deadline, "DEADLINE", "DL"),
+    (JobState::OutOfMemory, "OUT_OF_MEMORY", "OOM"),
+    (JobState::Requeued, "REQUEUED", "RQ"),
+    (JobState::Configuring, "CONFIGURING", "CF"),
+    (JobState::Completing, "COMPLETING", "CG"),
+];
+
+impl JobState {
+    pub fn all() -> impl Iterator<Item = Self> {
+        STATE_NAMES.iter().map(|&(state, ..)| state)
+    }
+
+    pub fn name(self) -> &'static str {
+        STATE_NAMES[self as usize].1
+    }
+
+    pub fn code(self) -> &'static str {
+        STATE_NAMES[self as usize].2
+    }
+
+    /// By name or code, in any letter case.
+    pub fn named(word: &str) -> Option<Self> {
+        Self::all()
+            .find(|state| word.eq_ignore_ascii_case(state.name()) || word.eq_ignore_ascii_case(state.code()))
+    }
+}
+
+impl Outcome {
+    pub fn state(self) -> JobState {
+        match self {
+            Self::Completed => JobState::Completed,
+            Self::Failed => JobState::Failed,
+            Self::Cancelled(_) => JobState::Cancelled,
+            Self::Timeout => JobState::Timeout,
+            Self::NodeFail => JobState::NodeFail,
+            Self::OutOfMemory => JobState::OutOfMemory,
+            Self::Deadline => JobState::Deadline,
+            Self::Preempted => JobState::Preempted,
+            Self::Requeued => JobState::Requeued,
+            Self::BootFail => JobState::BootFail,
+        }
+    }
+
+    /// What the processes that are left are told.
+    pub fn stop_cause(self) -> StopCause {
+        match self {
+            Self::Completed | Self::Failed | Self::OutOfMemory => StopCause::JobEnded,
+            Self::Cancelled(_) => StopCause::Cancelled,
+            Self::Timeout | Self::Deadline => StopCause::TimeLimit,
+            Self::NodeFail | Self::BootFail => StopCause::NodeFailure,
+            Self::Preempted => StopCause::Preempted,
+            Self::Requeued => StopCause::Requeued,
+        }
+    }
+}
+
+impl Job {
+    pub fn state(&self) -> JobState {
+        match (&self.run, &self.end) {
+            (None, None) => JobState::Pending,
+            (Some(run), Some(_)) if !run.steps.is_empty() => JobState::Completing,
+            (_, Some(end)) => end.outcome.state(),
+            (Some(run), None) if run.configuring => JobState::Configuring,
+            (Some(run), None) if run.suspended_since.is_some() => JobState::Suspended,
+            (Some(_), None) => JobState::Running,
+        }
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.run.is_none() && self.end.is_none()
+    }
+
+    /// Its run, if it has started and not ended.
+    pub fn active_run(&self) -> Option<&Run> {
+        self.run.as_deref().filter(|_| self.end.is_none())
+    }
+
+    /// It has ended for good, and its processes are gone.
+    pub fn is_finished(&self) -> bool {
+        self.end.as_ref().is_some_and(|end| !end.requeue) && self.steps().is_empty()
+    }
+
+    pub fn steps(&self) -> &[Step] {
+        self.run.as_ref().map_or(&[], |run| &run.steps)
+    }
+
+    pub fn step(&self, id: StepId) -> Option<&Step> {
+        self.steps().iter().find(|step| step.id == id)
+    }
+
+    pub fn key(&self, step: StepId) -> StepKey {
+        StepKey { job: self.id, attempt: self.attempt, step }
+    }
+
+    /// Its index, if this record is exactly one task of an array.
+    pub fn array_task(&self) -> Option<u32> {
+        self.array
+            .as_ref()
+            .and_then(|part| part.tasks.first().filter(|_| part.tasks.first() == part.tasks.last()))
+    }
+
+    /// How many jobs this record stands for.
+    pub fn copies(&self) -> u64 {
+        self.array.as_ref().map_or(1, |part| part.tasks.len())
+    }
+
+    /// Its array's id, or its own: the id that `sbatch` printed.
+    pub fn family(&self) -> JobId {
+        self.array.as_ref().map_or(self.id, |part| part.array)
+    }
+
+    /// The time it has run, less suspensions.
+    pub fn elapsed(&self, now: Time) -> Seconds {
+        let Some(run) = &self.run else { return Seconds(0) };
+        let until = run.suspended_since.or(self.end.as_ref().map(|end| end.at)).unwrap_or(now);
+        until.since(run.started + run.suspended_for)
+    }
+}
+
+impl Run {
+    /// When its time limit runs out, unless it is suspended meanwhile.
+    pub fn end_by(&self) -> Option<Time> {
+        self.time_limit.end(self.started + self.suspended_for)
+    }
+}

@@ -1,0 +1,43 @@
+//! Ids, host lists, resources, requests and units: the vocabulary that every other crate shares.
+//!
+//! Types that derive `Encode` are stored and sent. Their `#[n(..)]` tags are a format: never renumber or
+//! reuse one, and make a field that is added later an `Option` or `#[cbor(default)]`.
+
+mod allocation;
+mod array;
+mod dependency;
+pub mod hostlist;
+mod id_set;
+mod ids;
+mod job;
+mod node;
+mod request;
+mod spec;
+mod step;
+mod text;
+mod units;
+pub mod variables;
+
+pub use allocation::*;
+pub use array::*;
+pub use dependency::*;
+pub use id_set::*;
+pub use ids::*;
+pub use job::*;
+pub use node::*;
+pub use request::*;
+pub use spec::*;
+pub use step::*;
+pub use text::*;
+pub use units::*;
+
+/// Why a value that a person wrote cannot be read. Callers add where it stood.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ParseError(pub String);
+
+impl ParseError {
+    pub fn new(cause: impl Into<String>) -> Self {
+        Self(cause.into())
+    }
+}

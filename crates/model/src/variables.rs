@@ -1,0 +1,1 @@
+//! The `SLURM_*` variables that tell a job about itself.

@@ -1,0 +1,4 @@
+//! Placement, timelines and backfill.
+
+pub mod place;
+pub mod schedule;

@@ -1,0 +1,1 @@
+//! Where a request fits: the machine, the ledger, shapes, node selection and task layout.

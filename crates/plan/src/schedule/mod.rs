@@ -1,0 +1,1 @@
+//! When each waiting job starts: the queue, reservations, backfill and forecasts.

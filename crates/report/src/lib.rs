@@ -1,0 +1,1 @@
+//! Answers to queries, from a snapshot of the controller's state.

@@ -1,0 +1,23 @@
+//! Messages, framing and identity.
+//!
+//! The `#[n(..)]` tags of messages are a format, under the same rules as those in `muster_model`.
+
+pub mod client;
+pub mod frame;
+pub mod identity;
+pub mod link;
+pub mod local;
+pub mod query;
+pub mod request;
+pub mod tasks;
+pub mod tls;
+
+/// Raised when peers of the old and the new version could no longer understand each other.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// Bytes from the kernel's generator, for ids and secrets.
+pub fn random<const N: usize>() -> std::io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,415 @@
+//! What commands ask of the controller, and its replies.
+
+use minicbor::{Decode, Encode};
+use muster_model::{
+    Bytes, Exit, Job, JobId, JobRef, JobSpec, JobState, Outcome, RequestId, Resources, Seconds, Shared, Step,
+    StepFit, StepId, Text, Time, TimeLimit,
+};
+
+use crate::query::{Answer, Query};
+
+/// The largest batch script, as Slurm's default `max_script_size`.
+pub const MOST_SCRIPT_BYTES: usize = 4 << 20;
+/// The largest environment, with the command line in the case of a step. Linux's usual limit is 2 MiB.
+pub const MOST_ENVIRONMENT_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Envelope {
+    #[n(0)]
+    pub version: u32,
+    #[n(1)]
+    pub id: RequestId,
+    #[n(2)]
+    pub request: Request,
+}
+
+/// Each request names the replies that it can get besides [`Reply::Refused`].
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum Request {
+    /// [`Reply::Alive`].
+    #[n(0)]
+    Ping,
+    /// [`Reply::Submitted`], once the job is on disk.
+    #[n(1)]
+    Submit(#[n(0)] Box<Submission>),
+    /// `--test-only`: [`Reply::Estimate`].
+    #[n(2)]
+    Estimate(#[n(0)] Box<JobSpec>),
+    /// A stream: [`Reply::Queued`] if the job waits, [`Reply::Granted`] while it runs, then [`Reply::Ended`]
+    /// last. For an attended job of the caller's, hanging up gives the allocation back.
+    #[n(3)]
+    Attend(#[n(0)] JobId),
+    /// [`Reply::Ended`] when the job, or every task of the array, has ended for good.
+    #[n(4)]
+    Await(#[n(0)] JobRef),
+    /// Ends an attended job with its command's status: [`Reply::Done`].
+    #[n(5)]
+    Finish(#[n(0)] JobId, #[n(1)] Exit),
+    /// [`Reply::Queued`] if it has to wait for other steps, then [`Reply::StepStarted`].
+    #[n(6)]
+    StartStep(#[n(0)] Box<StepRequest>),
+    /// [`Reply::Done`].
+    #[n(7)]
+    Cancel(#[n(0)] Box<Cancellation>),
+    /// [`Reply::Done`].
+    #[n(8)]
+    ChangeJobs(#[n(0)] Selection, #[n(1)] Box<JobAction>),
+    /// A host list or `ALL`: [`Reply::Done`].
+    #[n(9)]
+    ChangeNodes(#[n(0)] Text, #[n(1)] NodeUpdate),
+    /// `Key=Value` settings as on a PartitionName line: [`Reply::Done`].
+    #[n(10)]
+    ChangePartition(#[n(0)] Text, #[n(1)] Vec<(Text, Text)>),
+    /// [`Reply::Script`].
+    #[n(11)]
+    Script(#[n(0)] JobRef),
+    /// [`Reply::Answer`].
+    #[n(12)]
+    Query(#[n(0)] Box<Query>),
+    /// [`Reply::Done`].
+    #[n(13)]
+    Reconfigure,
+    /// Asks the supervisors of a step to serve one more reader, who is described by the bytes:
+    /// [`Reply::StepStarted`].
+    #[n(14)]
+    AttachStep(#[n(0)] JobRef, #[n(1)] Bytes),
+    /// The record of one job of the caller's, for a command that works inside it: [`Reply::Granted`].
+    #[n(15)]
+    Allocation(#[n(0)] JobRef),
+    /// [`Reply::StepEnded`] once the step has no processes left, or at once if that is so already.
+    #[n(16)]
+    AwaitStep(#[n(0)] JobId, #[n(1)] StepId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum Reply {
+    #[n(0)]
+    Refused(#[n(0)] Refusal),
+    /// With the name of the controller's host.
+    #[n(1)]
+    Alive(#[n(0)] Text),
+    #[n(2)]
+    Submitted(#[n(0)] Submitted),
+    #[n(3)]
+    Estimate(#[n(0)] Estimate),
+    #[n(4)]
+    Queued,
+    #[n(5)]
+    Granted(#[n(0)] Box<Grant>),
+    #[n(6)]
+    Ended(#[n(0)] Ending),
+    /// The jobs or nodes that are listed were left as they were; the rest were changed.
+    #[n(7)]
+    Done(#[n(0)] Vec<Failure>),
+    #[n(8)]
+    StepStarted(#[n(0)] Box<Step>),
+    #[n(9)]
+    Script(#[n(0)] Bytes),
+    #[n(10)]
+    Answer(#[n(0)] Answer),
+    #[n(11)]
+    StepEnded,
+}
+
+/// Why a request changed nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, thiserror::Error)]
+#[error("{headline}")]
+pub struct Refusal {
+    /// Slurm's own words for the error where it has some, because tools match on them.
+    #[n(0)]
+    pub headline: Text,
+    /// The request and the limit, for further lines.
+    #[n(1)]
+    pub detail: Option<Text>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Failure {
+    /// The job or node, as people name it.
+    #[n(0)]
+    pub subject: Text,
+    #[n(1)]
+    pub refusal: Refusal,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Submission {
+    #[n(0)]
+    pub spec: JobSpec,
+    #[n(1)]
+    pub hold: bool,
+    /// A batch job's script.
+    #[n(2)]
+    pub script: Option<Bytes>,
+    /// A batch job's encoded `Inheritance`, which only the node reads.
+    #[n(3)]
+    pub inheritance: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Submitted {
+    #[n(0)]
+    pub job: JobId,
+    #[n(1)]
+    pub cluster: Text,
+    #[n(2)]
+    pub warnings: Vec<Text>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Estimate {
+    /// The id that the job would get.
+    #[n(0)]
+    pub job: JobId,
+    /// `None` if it would wait for something that has no known end.
+    #[n(1)]
+    pub start: Option<Time>,
+    #[n(2)]
+    pub partition: Text,
+    #[n(3)]
+    pub nodes: Text,
+    #[n(4)]
+    pub cpus: u32,
+}
+
+/// A running job, as the commands and nodes that work for it need it. Its `steps` are left out.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Grant {
+    #[n(0)]
+    pub job: Job,
+    #[n(1)]
+    pub cluster: Text,
+}
+
+/// For an array, the worst ending among its tasks.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Ending {
+    #[n(0)]
+    pub outcome: Outcome,
+    #[n(1)]
+    pub exit: Exit,
+    #[n(2)]
+    pub note: Option<Text>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct StepRequest {
+    #[n(0)]
+    pub job: JobRef,
+    #[n(1)]
+    pub name: Text,
+    /// What is left unset is taken from the job.
+    #[n(2)]
+    pub resources: Resources,
+    #[n(3)]
+    pub fit: StepFit,
+    /// The step that this one is started from, whose resources it may share.
+    #[n(4)]
+    pub parent: Option<StepId>,
+    /// Make it the job's interactive step and give it no number.
+    #[n(5)]
+    pub interactive: bool,
+    #[n(6)]
+    pub time_limit: Option<Seconds>,
+    /// Refuse it if it would have to wait.
+    #[n(7)]
+    pub immediate: bool,
+    /// The encoded description from [`crate::tasks`], which only the nodes read.
+    #[n(8)]
+    pub tasks: Bytes,
+}
+
+/// Jobs that match every list that is not empty. With no `jobs` named, only those that the caller may change.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Selection {
+    #[n(0)]
+    pub jobs: Vec<JobRef>,
+    #[n(1)]
+    pub names: Vec<Text>,
+    /// Names or numbers.
+    #[n(2)]
+    pub users: Vec<Text>,
+    #[n(3)]
+    pub partitions: Vec<Text>,
+    #[n(4)]
+    pub states: Vec<JobState>,
+    #[n(5)]
+    pub accounts: Vec<Text>,
+    #[n(6)]
+    pub qos: Vec<Text>,
+    #[n(7)]
+    pub wckeys: Vec<Text>,
+    #[n(8)]
+    pub reservations: Vec<Text>,
+    /// A host list: jobs that have one of these nodes.
+    #[n(9)]
+    pub nodes: Option<Text>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Cancellation {
+    #[n(0)]
+    pub selection: Selection,
+    /// Send this and leave the job running. `None` cancels.
+    #[n(1)]
+    pub signal: Option<i32>,
+    /// `--batch`: the batch shell alone.
+    #[n(2)]
+    pub batch: bool,
+    /// `--full`: the batch shell, its children and every step.
+    #[n(3)]
+    pub full: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum JobAction {
+    /// An admin's hold needs an admin to release it, unless `by_user` (`scontrol uhold`).
+    #[n(0)]
+    Hold {
+        #[n(0)]
+        by_user: bool,
+    },
+    #[n(1)]
+    Release,
+    #[n(2)]
+    Requeue {
+        #[n(0)]
+        hold: bool,
+    },
+    #[n(3)]
+    Suspend,
+    #[n(4)]
+    Resume,
+    #[n(5)]
+    Update(#[n(0)] Vec<JobChange>),
+}
+
+/// One `Key=Value` of `scontrol update job`. An inner `None` clears the setting.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum JobChange {
+    #[n(0)]
+    Name(#[n(0)] Text),
+    #[n(1)]
+    TimeLimit(#[n(0)] TimeLimit),
+    /// `TimeLimit+=` or `TimeLimit-=`, in seconds.
+    #[n(2)]
+    TimeLimitBy(#[n(0)] i64),
+    #[n(3)]
+    TimeMin(#[n(0)] Option<Seconds>),
+    #[n(4)]
+    Partitions(#[n(0)] Vec<Text>),
+    #[n(5)]
+    Nice(#[n(0)] i32),
+    #[n(6)]
+    Begin(#[n(0)] Option<Time>),
+    #[n(7)]
+    Deadline(#[n(0)] Option<Time>),
+    #[n(8)]
+    Dependency(#[n(0)] Option<Shared<muster_model::Dependency>>),
+    #[n(9)]
+    ArrayThrottle(#[n(0)] Option<u32>),
+    #[n(10)]
+    Requeue(#[n(0)] bool),
+    #[n(11)]
+    Comment(#[n(0)] Option<Text>),
+    #[n(12)]
+    Account(#[n(0)] Option<Text>),
+    #[n(13)]
+    Qos(#[n(0)] Option<Text>),
+    #[n(14)]
+    Wckey(#[n(0)] Option<Text>),
+    #[n(15)]
+    MailUser(#[n(0)] Option<Text>),
+    #[n(16)]
+    MailTypes(#[n(0)] Vec<muster_model::MailType>),
+    #[n(17)]
+    Nodes(#[n(0)] muster_model::NodeRange),
+    #[n(18)]
+    Tasks(#[n(0)] u32),
+    #[n(19)]
+    CpusPerTask(#[n(0)] u32),
+    #[n(20)]
+    TasksPerNode(#[n(0)] u32),
+    #[n(21)]
+    MinCpusPerNode(#[n(0)] u32),
+    #[n(22)]
+    Memory(#[n(0)] muster_model::Memory),
+    #[n(23)]
+    TmpDisk(#[n(0)] muster_model::MiB),
+    #[n(24)]
+    Sharing(#[n(0)] muster_model::Sharing),
+    #[n(25)]
+    Contiguous(#[n(0)] bool),
+    #[n(26)]
+    Constraint(#[n(0)] Option<Text>),
+    #[n(27)]
+    Prefer(#[n(0)] Option<Text>),
+    #[n(28)]
+    RequiredNodes(#[n(0)] Option<Text>),
+    #[n(29)]
+    ExcludedNodes(#[n(0)] Option<Text>),
+    #[n(30)]
+    Gres(#[n(0)] Vec<muster_model::GresRequest>),
+    #[n(31)]
+    Licenses(#[n(0)] Vec<muster_model::LicenseCount>),
+    #[n(32)]
+    Switches(#[n(0)] Option<muster_model::Switches>),
+    #[n(33)]
+    WorkDir(#[n(0)] Bytes),
+    #[n(34)]
+    Input(#[n(0)] Bytes),
+    #[n(35)]
+    Output(#[n(0)] Bytes),
+    #[n(36)]
+    Error(#[n(0)] Bytes),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct NodeUpdate {
+    #[n(0)]
+    pub state: Option<NodeCommand>,
+    #[n(1)]
+    pub reason: Option<Text>,
+    /// Empty clears it.
+    #[n(2)]
+    pub comment: Option<Text>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(index_only)]
+pub enum NodeCommand {
+    #[n(0)]
+    Drain,
+    #[n(1)]
+    Undrain,
+    #[n(2)]
+    Down,
+    /// `RESUME` or `IDLE`: neither down nor drained.
+    #[n(3)]
+    Resume,
+    #[n(4)]
+    PowerUp,
+    #[n(5)]
+    PowerDown,
+}
+
+impl Refusal {
+    pub fn new(headline: impl Into<Text>) -> Self {
+        Self { headline: headline.into(), detail: None }
+    }
+
+    pub fn because(headline: impl Into<Text>, detail: impl Into<Text>) -> Self {
+        Self { headline: headline.into(), detail: Some(detail.into()) }
+    }
+}
+
+/// Slurm's words for the refusals that more than one part of Muster has to know.
+pub mod headline {
+    pub const ACCESS_DENIED: &str = "Access/permission denied";
+    pub const INVALID_JOB: &str = "Invalid job id specified";
+    pub const JOB_FINISHED: &str = "Job/step already completing or completed";
+    pub const JOB_PENDING: &str = "Job is pending execution";
+    pub const INVALID_NODE: &str = "Invalid node name specified";
+    pub const INVALID_PARTITION: &str = "Invalid partition name specified";
+    pub const NODES_BUSY: &str = "Requested nodes are busy";
+}

@@ -1,0 +1,1 @@
+//! What `srun` and the supervisors of its step say to each other.
