@@ -28,9 +28,9 @@ pub struct Job {
     /// When it was last free to be scheduled. `None` while a hold, `--begin` or a dependency keeps it back.
     #[n(8)]
     pub eligible: Option<Time>,
-    /// The conditions of its dependency that are not met yet, by position, each with whether it still can be.
+    /// The conditions of its dependency that are not met yet, by ascending position. Empty once it is met.
     #[n(9)]
-    pub unmet: Vec<(u32, bool)>,
+    pub unmet: Vec<(u32, Prospect)>,
     /// Counts every start, so that no two share a [`StepKey`].
     #[n(10)]
     pub attempt: u32,
@@ -45,6 +45,18 @@ pub struct Job {
     /// The node whose prolog failed for it, if one has.
     #[n(14)]
     pub setup_failed_on: Option<Text>,
+}
+
+/// Where a condition of a dependency stands while it is not met.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum Prospect {
+    #[n(0)]
+    Open,
+    /// The other job has started, and only the delay of `after:ID+MINUTES` is left.
+    #[n(1)]
+    MetAt(#[n(0)] Time),
+    #[n(2)]
+    Never,
 }
 
 /// A batch job's script and [`crate::Inheritance`], which are stored once however many jobs share them.

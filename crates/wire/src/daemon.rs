@@ -1,0 +1,77 @@
+//! What both daemons do before they serve: detach, claim a pid file and open a log.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::fmt::writer::{BoxMakeWriter, MakeWriterExt};
+
+/// Leaves the terminal and goes on in the background. Call it before any thread is started.
+pub fn detach() -> io::Result<()> {
+    Ok(nix::unistd::daemon(true, false)?)
+}
+
+/// Logs to `file`, and to standard error if in the `foreground` or if there is no file.
+pub fn start_log(file: Option<&Path>, level: LevelFilter, foreground: bool) -> io::Result<()> {
+    let open = |path| create(path, File::options().append(true).mode(0o600)).map(Arc::new);
+    let writer = match file.map(open).transpose()? {
+        Some(file) if foreground => BoxMakeWriter::new(file.and(io::stderr)),
+        Some(file) => BoxMakeWriter::new(file),
+        None => BoxMakeWriter::new(io::stderr),
+    };
+    let log = tracing_subscriber::fmt().with_max_level(level).with_target(false).log_internal_errors(false);
+    log.with_writer(writer).try_init().map_err(io::Error::other)
+}
+
+/// Raises the limit on open files as far as allowed: each node, command and step is a connection.
+pub fn allow_many_files() -> io::Result<u64> {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    Ok(most)
+}
+
+/// A pid file that is locked while its daemon lives, and removed when it stops cleanly.
+pub struct PidFile {
+    path: PathBuf,
+    file: File,
+}
+
+impl PidFile {
+    /// The lock passes to a child made by `fork`, so a child that outlives the daemon has to close it.
+    pub fn claim(path: &Path) -> io::Result<Self> {
+        let file = create(path, File::options().write(true).truncate(false).mode(0o644))?;
+        if file.try_lock().is_err() {
+            let holder = std::fs::read_to_string(path).unwrap_or_default();
+            let cause =
+                format!("already running as process {}, which holds {}", holder.trim(), path.display());
+            return Err(io::Error::new(io::ErrorKind::AddrInUse, cause));
+        }
+        let claimed = Self { path: path.into(), file };
+        claimed.record()?;
+        Ok(claimed)
+    }
+
+    /// Writes this process's id, which [`detach`] changes.
+    pub fn record(&self) -> io::Result<()> {
+        self.file.set_len(0)?;
+        io::Seek::rewind(&mut &self.file)?;
+        writeln!(&self.file, "{}", std::process::id())
+    }
+}
+
+impl Drop for PidFile {
+    fn drop(&mut self) {
+        // A daemon that has given up root may not be allowed to, and an unlocked file stops nobody.
+        let _ = std::fs::remove_file(&self.path);
+    }
+}
+
+fn create(path: &Path, options: &mut std::fs::OpenOptions) -> io::Result<File> {
+    let made = path.parent().map_or(Ok(()), std::fs::create_dir_all);
+    made.and_then(|()| options.create(true).open(path))
+        .map_err(|cause| io::Error::new(cause.kind(), format!("{}: {cause}", path.display())))
+}
