@@ -1,1 +1,0 @@
-//! The `SLURM_*` variables that tell a job about itself.
