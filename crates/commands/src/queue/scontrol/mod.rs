@@ -1,0 +1,341 @@
+//! `scontrol`: shows and changes jobs, nodes and partitions.
+
+mod job_keys;
+mod jobs;
+mod show;
+mod update;
+
+use std::ffi::OsString;
+use std::io;
+use std::process::ExitCode;
+
+use muster_model::Text;
+use muster_wire::client::Client;
+use muster_wire::request::{Failure, JobAction, Reply, Request};
+
+use super::{NO_FEDERATION, NO_YAML, change, confirm_cluster, json_schema};
+use crate::cli::{
+    self, Command, Entry, Error, Operands, Opt, Reference, Result, Status, VERSION, Value, set, values,
+};
+
+/// The options, which an interactive session can change, and the connection.
+#[derive(Default)]
+struct Session {
+    client: Client,
+    all: bool,
+    future: bool,
+    details: bool,
+    one_line: bool,
+    json: bool,
+    quiet: bool,
+    help: bool,
+    clusters: Vec<Text>,
+}
+
+/// A word of a command line, in any letter case and cut short to no fewer than `least` letters.
+struct Keyword {
+    name: &'static str,
+    least: usize,
+    /// What it does, or why it does not.
+    help: &'static str,
+    run: Option<Action>,
+}
+
+/// Gets the words after its own.
+type Action = fn(&mut Session, &[&str]) -> Result;
+type Row = Opt<Session>;
+
+static COMMAND: Command<Session> = Command {
+    name: "scontrol",
+    operand_names: "[COMMAND...]",
+    summary: "Shows and changes jobs, nodes and partitions. With no command, it reads one from each line.",
+    operands: Operands::Anywhere,
+    variable_prefix: "SCONTROL",
+    misuse_status: 1,
+    tables: &[&OPTIONS],
+};
+
+static OPTIONS: &[Row] = &[
+    Row::new("help", "show this help", |s, _| set(&mut s.help, true)).short('h'),
+    Row::new("all", "include hidden partitions", |s, _| set(&mut s.all, true)).short('a').env(&["*_ALL"]),
+    Row::new("hide", "leave out hidden partitions, as by default", |s, _| set(&mut s.all, false)),
+    Row::new("future", "include FUTURE nodes", |s, _| set(&mut s.future, true)).short('F').env(&["*_FUTURE"]),
+    Row::new("details", "show what jobs have on each node", |s, _| set(&mut s.details, true)).short('d'),
+    Row::new("oneliner", "a line for each record", |s, _| set(&mut s.one_line, true)).short('o'),
+    Row::new("json", "print JSON in Slurm's schema", |s, v| set(&mut s.json, json_schema(v.text()?)?))
+        .may_take("SCHEMA"),
+    Row::new("quiet", "do not say that something was not found", |s, _| set(&mut s.quiet, true)).short('Q'),
+    Row::new("clusters", "this cluster's name", |s, v| set(&mut s.clusters, v.read(values::list)?))
+        .short('M')
+        .takes("NAME")
+        .env(&["SLURM_CLUSTERS"]),
+    Row::no_effect("federation", NO_FEDERATION).env(&["*_FEDERATION"]),
+    Row::no_effect("local", NO_FEDERATION).env(&["*_LOCAL"]),
+    Row::no_effect("sibling", NO_FEDERATION).env(&["*_SIBLING"]),
+    Row::no_effect("verbose", "there is nothing more to tell").short('v'),
+    Row::refused("uid", "identity comes from the connection; use sudo -u").short('u').takes("USER"),
+    Row::refused("yaml", NO_YAML).may_take("SCHEMA"),
+];
+
+const NOT_BUILT: &str = "it is not built yet";
+const IN_CONF: &str = "edit slurm.conf and run scontrol reconfigure";
+
+static VERBS: &[Keyword] = &[
+    Keyword::new("show", 3, "KIND [NAME]: print records", show::show),
+    Keyword::new("update", 1, "JobId=, NodeName= or PartitionName=, then KEY=VALUE...", update::update),
+    Keyword::new("hold", 4, "JOBS: keep waiting jobs from starting", |s, jobs| {
+        jobs::act(s, "hold", jobs, JobAction::Hold { by_user: false })
+    }),
+    Keyword::new("uhold", 5, "JOBS: hold, so that the owner may release", |s, jobs| {
+        jobs::act(s, "uhold", jobs, JobAction::Hold { by_user: true })
+    }),
+    Keyword::new("holdu", 5, "JOBS: the same as uhold", |s, jobs| {
+        jobs::act(s, "holdu", jobs, JobAction::Hold { by_user: true })
+    }),
+    Keyword::new("release", 3, "JOBS: lift a hold", |s, jobs| {
+        jobs::act(s, "release", jobs, JobAction::Release)
+    }),
+    Keyword::new("requeue", 3, "[Incomplete] JOBS: run again", |s, jobs| jobs::requeue(s, jobs, false)),
+    Keyword::new("requeuehold", 8, "[Incomplete] JOBS: requeue and hold", |s, jobs| {
+        jobs::requeue(s, jobs, true)
+    }),
+    Keyword::new("suspend", 2, "JOBS: stop their processes", |s, jobs| {
+        jobs::act(s, "suspend", jobs, JobAction::Suspend)
+    }),
+    Keyword::new("resume", 3, "JOBS: let them go on", |s, jobs| {
+        jobs::act(s, "resume", jobs, JobAction::Resume)
+    }),
+    Keyword::new("write", 2, "batch_script JOB [FILE|-]: save a job's script", jobs::write),
+    Keyword::new("wait_job", 2, "JOB: succeed if its nodes are ready", jobs::wait_job),
+    Keyword::new("completing", 2, "list jobs whose processes are still being ended", jobs::completing),
+    Keyword::new("power", 2, "up|down NODES: run ResumeProgram or SuspendProgram", update::power),
+    Keyword::new("ping", 2, "say whether the controller answers", |s, words| {
+        at_most(0, "ping", words).and_then(|()| s.ping())
+    }),
+    Keyword::new("reconfigure", 3, "read slurm.conf again", |s, words| {
+        at_most(0, "reconfigure", words)?;
+        s.change(Request::Reconfigure, "slurm_reconfigure error")
+    }),
+    Keyword::new("version", 4, "print the version of Slurm that this stands in for", |_, _| {
+        cli::print(format!("{VERSION}\n"))
+    }),
+    Keyword::new("help", 2, "show this help", |_, _| cli::print(help())),
+    Keyword::new("all", 3, "as --all, from here on", |s, _| set(&mut s.all, true)),
+    Keyword::new("hide", 2, "as --hide, from here on", |s, _| set(&mut s.all, false)),
+    Keyword::new("details", 3, "as --details, from here on", |s, _| set(&mut s.details, true)),
+    Keyword::new("oneliner", 1, "as --oneliner, from here on", |s, _| set(&mut s.one_line, true)),
+    Keyword::new("quiet", 4, "as --quiet, from here on", |s, _| set(&mut s.quiet, true)),
+    Keyword::new("quit", 4, "end the session", |_, _| Err(Error::silent(0))),
+    Keyword::new("exit", 3, "end the session", |_, _| Err(Error::silent(0))),
+    Keyword::refused("abort", "send the daemon a signal"),
+    Keyword::refused("shutdown", "send the daemons SIGTERM"),
+    Keyword::refused("cluster", NO_FEDERATION),
+    Keyword::refused("create", "reservations are not built yet; for nodes and partitions, edit slurm.conf"),
+    Keyword::refused("delete", "reservations are not built yet; for nodes and partitions, edit slurm.conf"),
+    Keyword::refused("setdebug", IN_CONF),
+    Keyword::refused("setdebugflags", IN_CONF),
+    Keyword::refused("schedloglevel", IN_CONF),
+    Keyword::refused("errnumstr", "errors have no numbers"),
+    Keyword::refused("top", "change Nice= with scontrol update"),
+    Keyword::refused("cancel_reboot", NOT_BUILT),
+    Keyword::refused("fsdampeningfactor", NOT_BUILT),
+    Keyword::refused("getaddrs", NOT_BUILT),
+    Keyword::refused("listjobs", NOT_BUILT),
+    Keyword::refused("listpids", NOT_BUILT),
+    Keyword::refused("liststeps", NOT_BUILT),
+    Keyword::refused("notify", NOT_BUILT),
+    Keyword::refused("pidinfo", NOT_BUILT),
+    Keyword::refused("reboot", NOT_BUILT),
+    Keyword::refused("takeover", NOT_BUILT),
+    Keyword::refused("token", NOT_BUILT),
+    Keyword::refused("verbose", "there is nothing more to tell"),
+];
+
+pub fn main(arguments: Vec<OsString>) -> ExitCode {
+    cli::run(COMMAND.name, || {
+        let mut session = Session::default();
+        let operands = COMMAND.parse(&mut session, arguments)?;
+        let words: Vec<&str> = operands.iter().map(|word| word.text()).collect::<Result<_>>()?;
+        confirm_cluster(&mut session.client, &session.clusters)?;
+        match words[..] {
+            _ if session.help => cli::print(help())?,
+            [] => return session.converse(),
+            _ => session.run(&words)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
+pub fn reference() -> Reference {
+    COMMAND
+        .reference()
+        .with("Commands", VERBS.iter().map(Keyword::entry))
+        .with("Kinds for `show`", show::KINDS.iter().map(Keyword::entry))
+        .with("Keys for `update JobId=`", job_keys::entries())
+}
+
+fn help() -> String {
+    let mut text = COMMAND.help();
+    for (title, entries) in reference().lists.iter().skip(1) {
+        text += &format!("\n{}:\n", title.replace('`', ""));
+        for entry in entries.iter().filter(|entry| entry.status == Status::Implemented) {
+            text += &format!("  {:18} {}\n", entry.name, entry.help);
+        }
+    }
+    text
+}
+
+impl Keyword {
+    const fn new(name: &'static str, least: usize, help: &'static str, run: Action) -> Self {
+        Self { name, least, help, run: Some(run) }
+    }
+
+    const fn refused(name: &'static str, reason: &'static str) -> Self {
+        Self { name, least: 3, help: reason, run: None }
+    }
+
+    fn run(&self, session: &mut Session, words: &[&str]) -> Result {
+        let unsupported = || Error::new(format!("{} is not supported", self.name)).because(self.help);
+        self.run.ok_or_else(unsupported)?(session, words)
+    }
+
+    fn entry(&self) -> Entry {
+        Entry::new(
+            self.name,
+            if self.run.is_some() { Status::Implemented } else { Status::Refused },
+            self.help,
+        )
+    }
+}
+
+/// Whether `word` is `name`, in any letter case and cut short to no fewer than `least` letters.
+fn abbreviates(word: &str, name: &str, least: usize) -> bool {
+    word.len() >= least.min(name.len())
+        && name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
+}
+
+/// The error is `complaint`, with the nearest name.
+fn find<'a>(keywords: &'a [Keyword], word: &str, complaint: impl Fn() -> String) -> Result<&'a Keyword> {
+    let found = keywords.iter().find(|keyword| abbreviates(word, keyword.name, keyword.least));
+    found.ok_or_else(|| suggesting(Error::new(complaint()).bare(), word, keywords.iter().map(|k| k.name)))
+}
+
+fn suggesting<'a>(error: Error, word: &str, names: impl IntoIterator<Item = &'a str>) -> Error {
+    cli::nearest(word, names)
+        .into_iter()
+        .fold(error, |error, name| error.because(format!("did you mean {name}?")))
+}
+
+fn at_most(count: usize, verb: &str, words: &[&str]) -> Result {
+    if words.len() > count {
+        return Err(Error::new(format!("too many arguments for keyword:{verb}")).bare());
+    }
+    Ok(())
+}
+
+fn too_few(verb: &str) -> Error {
+    Error::new(format!("too few arguments for keyword:{verb}")).bare()
+}
+
+impl Session {
+    fn run(&mut self, words: &[&str]) -> Result {
+        let [verb, rest @ ..] = words else { return Ok(()) };
+        find(VERBS, verb, || format!("invalid keyword: {verb}"))?.run(self, rest)
+    }
+
+    /// Runs each line of standard input. The status tells whether any failed.
+    fn converse(&mut self) -> Result<ExitCode> {
+        let (mut status, mut last) = (0, String::new());
+        loop {
+            cli::print("scontrol: ")?;
+            let Some(line) = io::stdin().lines().next().transpose()? else { break };
+            if line.trim() != "!!" {
+                last = line;
+            }
+            let words = split_words(&last);
+            match self.run(&words.iter().map(String::as_str).collect::<Vec<_>>()) {
+                Ok(()) => {}
+                Err(error) if error.status() == 0 && error.is_silent() => return Ok(status.into()),
+                Err(error) => {
+                    error.report(COMMAND.name);
+                    status = status.max(error.status());
+                }
+            }
+        }
+        cli::print("\n").map(|()| status.into())
+    }
+
+    fn ping(&mut self) -> Result {
+        let (host, failure) = match self.client.call_once(Request::Ping) {
+            Ok(Reply::Alive(host)) => (host.to_string(), None),
+            other => {
+                let host = self.client.site().setting("SlurmctldHost").unwrap_or_else(|| "(null)".into());
+                let cause = other.err().and_then(|error| error.detail());
+                (host.split('(').next().unwrap_or_default().to_owned(), Some(cause))
+            }
+        };
+        cli::print(if self.json {
+            let (pinged, responding) = if failure.is_none() { ("UP", true) } else { ("DOWN", false) };
+            let ping = serde_json::json!({
+                "hostname": host, "pinged": pinged, "responding": responding, "mode": "primary", "primary": true,
+            });
+            format!("{:#}\n", serde_json::json!({ "pings": [ping], "errors": [], "warnings": [] }))
+        } else {
+            let state = if failure.is_none() { "UP" } else { "DOWN" };
+            format!("Slurmctld(primary) at {} is {state}\n", cli::printable(&host))
+        })?;
+        failure.map_or(Ok(()), |cause| Err(cause.map_or(Error::silent(1), Error::new)))
+    }
+
+    /// `failing` is Slurm's words before an error.
+    fn change(&mut self, request: Request, failing: &str) -> Result {
+        let failures = change(&mut self.client, request).map_err(|error| error.during(failing).bare())?;
+        report(failures, |Failure { subject, refusal }| {
+            Error::from(refusal).during(failing).because(format!("{subject} was not changed"))
+        })
+    }
+}
+
+fn report(failures: Vec<Failure>, describe: impl Fn(Failure) -> Error) -> Result {
+    let outcome = if failures.is_empty() { Ok(()) } else { Err(Error::silent(1)) };
+    failures.into_iter().for_each(|failure| describe(failure).bare().report(COMMAND.name));
+    outcome
+}
+
+/// Splits at blanks that are outside quotes, and drops the quotes.
+fn split_words(line: &str) -> Vec<String> {
+    let (mut words, mut quote) = (vec![String::new()], None);
+    for c in line.chars() {
+        match (quote, c) {
+            (None, '"' | '\'') => quote = Some(c),
+            (Some(open), _) if open == c => quote = None,
+            (None, _) if c.is_whitespace() => words.push(String::new()),
+            _ => words.last_mut().into_iter().for_each(|word| word.push(c)),
+        }
+    }
+    words.retain(|word| !word.is_empty());
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_keyword_is_hidden_by_an_earlier_one() {
+        for keywords in [VERBS, show::KINDS] {
+            for keyword in keywords {
+                let found = find(keywords, &keyword.name.to_uppercase(), String::new).unwrap();
+                assert_eq!(found.name, keyword.name);
+            }
+        }
+    }
+
+    #[test]
+    fn quotes_keep_blanks_in_a_word() {
+        assert_eq!(
+            split_words("update  node=a reason='bad \"fan\"'\r"),
+            ["update", "node=a", "reason=bad \"fan\""]
+        );
+    }
+}
