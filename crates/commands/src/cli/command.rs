@@ -153,8 +153,8 @@ impl<S> Command<S> {
     pub fn misuse(&self, error: Error, source: &Source) -> Error {
         match source {
             _ if error.is_silent() => error,
-            Source::CommandLine => error.with_status(self.misuse_status),
-            _ => error.with_status(self.misuse_status).at(source),
+            Source::CommandLine => error.or_status(self.misuse_status),
+            _ => error.or_status(self.misuse_status).at(source),
         }
     }
 
@@ -199,6 +199,18 @@ impl Source {
             Self::Directive(..) => 0,
             Self::Variable(_) => 1,
             Self::CommandLine => 2,
+        }
+    }
+}
+
+impl fmt::Display for Setting {
+    /// As it could be written in a script.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (long, value) = (self.option.long, self.value.to_string_lossy());
+        match self.option.argument {
+            Argument::None | Argument::Optional(_) if value.is_empty() => write!(f, "--{long}"),
+            _ if value.contains([' ', '#', '"', '\'']) => write!(f, "--{long}={value:?}"),
+            _ => write!(f, "--{long}={value}"),
         }
     }
 }

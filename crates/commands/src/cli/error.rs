@@ -22,25 +22,27 @@ pub struct Error {
     /// Slurm's own words where it has some, because tools match on them.
     headline: Option<String>,
     details: Vec<String>,
-    status: u8,
+    status: Option<u8>,
     /// What stands between the command's name and the headline. `None` leaves out the name too.
     label: Option<&'static str>,
 }
 
 impl Error {
+    const BLANK: Self = Self { headline: None, details: Vec::new(), status: None, label: Some("error: ") };
+
     /// With exit status 1.
     pub fn new(headline: impl Display) -> Self {
-        Self { headline: Some(headline.to_string()), ..Self::silent(1) }
+        Self { headline: Some(headline.to_string()), ..Self::BLANK }
     }
 
     /// Only the cause: the caller knows the headline, and adds it with [`Self::or_headline`].
     pub fn cause(detail: impl Display) -> Self {
-        Self::silent(1).because(detail)
+        Self::BLANK.because(detail)
     }
 
     /// Ends the command with nothing more to say, as after `--help`.
     pub fn silent(status: u8) -> Self {
-        Self { headline: None, details: Vec::new(), status, label: Some("error: ") }
+        Self::BLANK.with_status(status)
     }
 
     /// Adds a line of detail.
@@ -50,7 +52,12 @@ impl Error {
     }
 
     pub fn with_status(self, status: u8) -> Self {
-        Self { status, ..self }
+        Self { status: Some(status), ..self }
+    }
+
+    /// Gives it `status` unless it was given one already.
+    pub fn or_status(self, status: u8) -> Self {
+        Self { status: self.status.or(Some(status)), ..self }
     }
 
     pub fn or_headline(mut self, headline: impl Display) -> Self {
@@ -84,7 +91,7 @@ impl Error {
     }
 
     pub fn status(&self) -> u8 {
-        self.status
+        self.status.unwrap_or(1)
     }
 
     pub fn is_silent(&self) -> bool {
@@ -157,7 +164,7 @@ impl From<nix::Error> for Error {
 pub fn run(command: &str, body: impl FnOnce() -> Result<ExitCode>) -> ExitCode {
     body().unwrap_or_else(|error| {
         error.report(command);
-        error.status.into()
+        error.status().into()
     })
 }
 

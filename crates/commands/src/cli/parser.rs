@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use lexopt::{Arg, Parser};
+use lexopt::{Arg, Parser, RawArgs};
 
 use super::command::Row;
 use super::{Argument, Command, Error, Info, Operands, Result, Setting, Source, nearest};
@@ -27,7 +27,11 @@ impl<S> Command<S> {
 
     fn split(&self, mut parser: Parser, source: &Source) -> Result<(Vec<Setting>, Vec<OsString>)> {
         let (mut settings, mut operands) = (Vec::new(), Vec::new());
-        while let Some(argument) = parser.next().map_err(complaint)? {
+        loop {
+            if let Some(word) = parser.try_raw_args().as_ref().and_then(RawArgs::peek) {
+                self.check_dashes(&word.to_string_lossy())?;
+            }
+            let Some(argument) = parser.next().map_err(complaint)? else { break };
             let (row, option) = match argument {
                 Arg::Long(name) => self.find_long(name)?,
                 Arg::Short(letter) => self.find_short(letter)?,
@@ -47,6 +51,22 @@ impl<S> Command<S> {
             settings.push(Setting { option, value, source: source.clone(), row });
         }
         Ok((settings, operands))
+    }
+
+    /// To getopt, `-exclusive` is `-e xclusive`, which nobody means.
+    fn check_dashes(&self, word: &str) -> Result {
+        let name = word.strip_prefix('-').and_then(|rest| rest.split('=').next()).unwrap_or_default();
+        let swallows = |letter| {
+            self.option_lettered(letter)
+                .is_some_and(|option| matches!(option.argument, Argument::Required(_)))
+        };
+        let is_long = name.len() > 2 && self.matching(|option| option.long == name).next().is_some();
+        if is_long && name.starts_with(swallows) {
+            return Err(
+                Error::new(format!("invalid option '-{name}'")).because(format!("did you mean -{word}?"))
+            );
+        }
+        Ok(())
     }
 
     fn find_short(&self, letter: char) -> Result<Found> {
