@@ -43,7 +43,6 @@ pub struct Config {
     pub slurmd_log_level: LogLevel,
 
     pub first_job_id: u32,
-    pub max_job_id: u32,
     /// `None` is no cap.
     pub max_job_count: Option<u32>,
     /// One more than the highest array index. `None` is no cap.
@@ -95,10 +94,14 @@ pub struct Config {
     /// In natural order. Change it through [`Config::set_nodes`], which keeps the index by name.
     pub nodes: Vec<NodeConfig>,
     pub node_indices: Arc<HashMap<Text, usize>>,
+    /// Each NodeSet, with ascending node indices.
+    pub node_sets: Vec<(Text, Vec<usize>)>,
     /// In the order written.
     pub partitions: Vec<PartitionConfig>,
     /// Of partitions that name none of their own.
     pub topology: Arc<Topology>,
+    /// Those of topology.yaml, by name.
+    pub topologies: Vec<(Text, Arc<Topology>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -176,7 +179,6 @@ impl Default for Config {
             slurmd_log_file: None,
             slurmd_log_level: LogLevel::Info,
             first_job_id: 1,
-            max_job_id: 0x03ff_0000,
             max_job_count: None,
             max_array_size: None,
             min_job_age: Seconds(300),
@@ -213,8 +215,10 @@ impl Default for Config {
             job_container: JobContainer::default(),
             nodes: Vec::new(),
             node_indices: Arc::default(),
+            node_sets: Vec::new(),
             partitions: Vec::new(),
             topology: Arc::default(),
+            topologies: Vec::new(),
         }
     }
 }

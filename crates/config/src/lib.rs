@@ -3,10 +3,17 @@
 mod cluster;
 mod execution;
 mod findings;
+mod keys;
 mod node;
 mod partition;
+mod read;
+mod report;
 mod scheduling;
+mod source;
+mod syntax;
+mod table;
 mod topology;
+mod value;
 
 pub use cluster::*;
 pub use execution::*;
