@@ -15,7 +15,7 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::{JobOptions, status_from, submit};
-use crate::cli::{self, Error, Result};
+use crate::cli::{Error, Result};
 
 const UNABLE: &str = "Unable to allocate resources";
 const INTERRUPTIONS: [Signal; 4] = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
@@ -40,7 +40,7 @@ struct Waiting<'a> {
 
 /// Holds signals back from this thread until it is dropped.
 pub(super) struct Blocked {
-    pub earlier: SigSet,
+    earlier: SigSet,
 }
 
 impl Attended {
@@ -155,9 +155,7 @@ impl Waiting<'_> {
     }
 
     fn tell(&self, message: std::fmt::Arguments) {
-        if !self.options.quiet {
-            cli::note(self.command, message);
-        }
+        self.options.tell(self.command, message);
     }
 }
 
@@ -217,6 +215,11 @@ pub(super) fn first_readable<'a>(
 impl Blocked {
     pub fn new(signals: &SigSet) -> Result<Self> {
         Ok(Self { earlier: signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)? })
+    }
+
+    /// Leaves the signals blocked, and returns the mask from before.
+    pub fn for_good(self) -> SigSet {
+        std::mem::ManuallyDrop::new(self).earlier
     }
 }
 

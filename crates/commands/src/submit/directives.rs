@@ -4,9 +4,12 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::rc::Rc;
 
+use muster_model::MiB;
+
+use super::foreign::{Translation, is_foreign};
 use super::script::Script;
 use super::words::{Line, Word};
-use crate::cli::{Command, Error, Result, Setting, Source};
+use crate::cli::{Argument, Command, Error, Result, Setting, Source};
 
 const MARK: &[u8] = b"#SBATCH";
 /// Far above any real script, and low enough that reading them all takes no time.
@@ -14,10 +17,10 @@ const MOST_OPTIONS: usize = 10_000;
 
 #[derive(Debug, Default)]
 pub struct Directives {
-    pub settings: Vec<Setting>,
+    settings: Vec<Setting>,
     pub warnings: Vec<String>,
-    /// The first `#PBS` or `#BSUB` line.
-    pub foreign: Option<Source>,
+    /// The `#PBS` and `#BSUB` lines.
+    foreign: Vec<(Source, String)>,
 }
 
 impl Directives {
@@ -46,6 +49,30 @@ impl Directives {
             break;
         }
         Ok(directives)
+    }
+
+    /// The script's settings followed by those `given`, so that each overrides the ones before; and all warnings.
+    pub fn into_settings<S>(
+        mut self,
+        command: &Command<S>,
+        given: &[Setting],
+    ) -> Result<(Vec<Setting>, Vec<String>)> {
+        if self.settings.iter().chain(given).any(|setting| setting.option.long == "ignore-pbs") {
+            self.foreign.clear();
+        }
+        let mut settings = Vec::new();
+        for (source, line) in &self.foreign {
+            let Translation { options, left_out } = Translation::of(line);
+            settings.extend(command.read_words(options.into_iter().map(Into::into).collect(), source)?.0);
+            if !left_out.is_empty() {
+                self.warnings.push(format!(
+                    "{source}: ignored, as sbatch has no such option: {}",
+                    left_out.join(", ")
+                ));
+            }
+        }
+        settings.extend(self.settings.into_iter().chain(given.iter().cloned()));
+        Ok((settings, self.warnings))
     }
 
     fn add<S>(&mut self, command: &Command<S>, text: &[u8], source: &Source) -> Result {
@@ -83,6 +110,8 @@ impl Directives {
             return Ok(());
         } else if value.starts_with("--") {
             return invalid(format!("its value is missing before {value}: write --{option}=VALUE"));
+        } else if value.is_empty() && matches!(setting.option.argument, Argument::Required(_)) {
+            self.warnings.push(format!("{}: --{option} has no value", setting.source));
         } else if has_placeholder(&value) {
             return invalid(format!(
                 "{value:?} looks like a placeholder: write --{option}= and the real value"
@@ -109,9 +138,8 @@ impl Directives {
     fn inspect_comment(&mut self, line: &str, source: Source) {
         let mut words = line.split_whitespace();
         let (Some(mark), Some(option)) = (words.next(), words.next()) else { return };
-        if matches!(mark, "#PBS" | "#BSUB") {
-            self.foreign.get_or_insert(source);
-            return;
+        if is_foreign(line) {
+            return self.foreign.push((source, line.into()));
         }
         let upper = mark.to_ascii_uppercase();
         let is_slip =
@@ -151,6 +179,11 @@ fn stray_word<S>(command: &Command<S>, word: &str, previous: Option<&Setting>) -
         (Some(_), _) => format!("did you mean --{word}?"),
         (None, Some(setting)) if setting.value.as_encoded_bytes().starts_with(b"[") => {
             format!("{:?} looks like the start of a placeholder: fill it in", setting.value)
+        }
+        (None, Some(setting))
+            if word.starts_with(char::is_alphabetic) && format!("1{word}").parse::<MiB>().is_ok() =>
+        {
+            format!("did you mean {setting}{word}?")
         }
         (None, Some(setting)) if !setting.value.is_empty() => {
             let (option, value) = (setting.option.long, setting.value.display());

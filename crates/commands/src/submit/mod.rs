@@ -1,17 +1,23 @@
 //! The commands that ask for a job, and the options that they share with `srun`.
 
 mod attended;
+mod child;
 mod directives;
+mod foreign;
 mod inheritance;
 mod job_options;
 mod options;
 mod resource_options;
+mod salloc;
 mod sbatch;
 mod script;
+#[cfg(test)]
+mod tests;
 mod values;
 mod wait;
 mod words;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use muster_model::{Bytes, Inheritance, JobSpec};
@@ -26,9 +32,13 @@ pub use resource_options::RESOURCE_OPTIONS;
 pub use values::Hint;
 pub use wait::wait;
 
-use crate::cli::{self, Error, Result, Setting, when};
+use crate::cli::{self, Error, Reference, Result, Setting, when};
 
-pub const COMMANDS: &[(&str, crate::Main)] = &[("sbatch", sbatch::main)];
+pub const COMMANDS: &[(&str, crate::Main)] = &[("sbatch", sbatch::main), ("salloc", salloc::main)];
+
+pub fn references() -> Vec<Reference> {
+    vec![sbatch::SBATCH.reference(), salloc::SALLOC.reference()]
+}
 
 /// As [`cli::run`], but an error ends the command with the status in `SLURM_EXIT_ERROR`, if there is one.
 pub fn run(command: &str, body: impl FnOnce() -> Result<ExitCode>) -> ExitCode {
@@ -81,6 +91,18 @@ fn submit(
 pub fn show_settings(command: &str, options: &JobOptions, settings: &[Setting]) {
     for setting in settings.iter().filter(|_| options.verbose > 0) {
         cli::note(command, format_args!("{setting} (from {})", setting.source));
+    }
+}
+
+/// Refuses what would be taken for a script or a program, and is a colon or an option pasted from a document.
+pub fn check_first_operand(operands: &[OsString]) -> Result {
+    match operands.first() {
+        Some(first) if first == ":" => Err(no_heterogeneous_jobs()),
+        Some(first) if first.to_string_lossy().starts_with(['–', '—', '−']) => {
+            Err(Error::new(format!("unrecognized option {first:?}"))
+                .because("type its dashes again, as plain hyphens"))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -40,6 +40,8 @@ pub struct JobOptions {
     pub(super) propagate: Option<Vec<&'static str>>,
     /// Each request, with the option that made it.
     pub(super) gres: Vec<(&'static str, GresRequest)>,
+    /// The product of the counts of `-B`.
+    pub(super) shape_cpus: Option<u32>,
     pub(super) switch_wait: Option<Seconds>,
     pub(super) warnings: Vec<String>,
 }
@@ -116,6 +118,7 @@ impl JobOptions {
         }
         self.check_clusters()?;
         self.read_host_file()?;
+        self.imply_tasks();
         self.fit_nodes_to_tasks();
         self.resources.gres = self.gres.iter().map(|(_, request)| request.clone()).collect();
         if self.hint.is_some_and(|hint| hint != Hint::Multithread) {
@@ -142,6 +145,13 @@ impl JobOptions {
             labels: self.labels.clone().into(),
             ..self.job.clone()
         })
+    }
+
+    /// Tells of the job's progress, unless `--quiet`.
+    pub fn tell(&self, command: &str, message: impl std::fmt::Display) {
+        if !self.quiet {
+            cli::note(command, message);
+        }
     }
 
     fn origin(&self, command: &[OsString]) -> Result<Origin> {
@@ -196,6 +206,14 @@ impl JobOptions {
                 .because("arbitrary needs the nodes in order, from --nodelist or SLURM_HOSTFILE"));
         }
         Ok(())
+    }
+
+    /// `-B` alone asks for a task on each thread that it names.
+    fn imply_tasks(&mut self) {
+        let Resources { nodes, tasks, tasks_per_node, cpus_per_task, .. } = &mut self.resources;
+        if let (Some(cpus), None, None, None) = (self.shape_cpus, *tasks, *tasks_per_node, *cpus_per_task) {
+            *tasks = Some(cpus.saturating_mul(nodes.map_or(1, |nodes| nodes.min)));
+        }
     }
 
     /// Every node of a job has a task.

@@ -71,11 +71,9 @@ pub static RESOURCE_OPTIONS: &[Opt] = &[
     })
     .takes("N")
     .env(&["*_THREADS_PER_CORE"]),
-    Opt::new("extra-node-info", "the fewest sockets, cores and threads, in one", |o, v| {
-        values::node_shape(&mut o.resources, v)
-    })
-    .short('B')
-    .takes("S[:C[:T]]"),
+    Opt::new("extra-node-info", "the fewest sockets, cores and threads, in one", values::node_shape)
+        .short('B')
+        .takes("S[:C[:T]]"),
     Opt::new(
         "hint",
         "multithread, or one thread a core: nomultithread, compute_bound, memory_bound",

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::ExitCode;
 
-use muster_model::{ArraySpec, JobKind};
+use muster_model::{ArraySpec, JobKind, Streams};
 use muster_wire::client::Client;
 use muster_wire::request::Submitted;
 
@@ -12,8 +12,8 @@ use super::directives::Directives;
 use super::script::{self, Script};
 use super::values::reworded;
 use super::{
-    ALLOCATION_OPTIONS, JOB_OPTIONS, JobOptions, LAUNCH_OPTIONS, RESOURCE_OPTIONS, estimate,
-    no_heterogeneous_jobs, resolve_conflicts, show_settings, submit, wait,
+    ALLOCATION_OPTIONS, JOB_OPTIONS, JobOptions, LAUNCH_OPTIONS, RESOURCE_OPTIONS, check_first_operand,
+    estimate, resolve_conflicts, show_settings, submit, wait,
 };
 use crate::cli::values::yes_or_no;
 use crate::cli::{self, Command, Error, Operands, Part, Result, Setting, Value, put, set};
@@ -29,7 +29,6 @@ pub struct Sbatch {
     wrap: Option<OsString>,
     parsable: bool,
     wait: bool,
-    ignore_foreign: bool,
 }
 
 static OPTIONS: &[Opt] = &[
@@ -64,8 +63,8 @@ static OPTIONS: &[Opt] = &[
     Opt::new("get-user-env", "add the variables of a login", |o, _| set(&mut o.options.export.login, true))
         .may_take("MODE")
         .env(&["*_GET_USER_ENV"]),
-    Opt::new("ignore-pbs", "pass over #PBS and #BSUB lines", |o, _| set(&mut o.ignore_foreign, true))
-        .env(&["*_IGNORE_PBS"]),
+    // It decides which settings there are, so it is acted on before any is applied.
+    Opt::new("ignore-pbs", "pass over #PBS and #BSUB lines", |_, _| Ok(())).env(&["*_IGNORE_PBS"]),
     Opt::refused("batch", "the script runs on the job's first node").takes("FEATURES").env(&["*_BATCH"]),
 ];
 
@@ -107,6 +106,7 @@ fn set_array(sbatch: &mut Sbatch, value: &OsStr) -> Result {
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
     super::run(NAME, || {
         let (given, operands) = SBATCH.settings(arguments)?;
+        check_first_operand(&operands)?;
         let work = Work::find(&given, operands)?;
         let directives = match &work.label {
             Some(label) => Directives::read(&SBATCH, &work.script, label)?,
@@ -127,11 +127,6 @@ impl Work {
             command: vec![OsString::new()],
         };
         match (last("wrap"), operands.first()) {
-            (_, Some(first)) if first == ":" => Err(no_heterogeneous_jobs()),
-            (_, Some(first)) if first.to_string_lossy().starts_with(['–', '—', '−']) => {
-                Err(Error::new(format!("unrecognized option {first:?}"))
-                    .because("type its dashes again, as plain hyphens"))
-            }
             (Some(_), Some(_)) => Err(Error::new("Script arguments not permitted with --wrap option")
                 .because("put the whole command in quotes, as in --wrap='echo hello'")),
             (Some(command), None) => Ok(nameless(Script::wrapping(command), None, "wrap")),
@@ -150,17 +145,17 @@ impl Work {
 impl Sbatch {
     /// `given` holds the environment's settings and the command line's, which override the script's.
     pub fn new(directives: Directives, given: Vec<Setting>) -> Result<Self> {
-        directives.warnings.iter().for_each(|warning| cli::warn(NAME, warning));
-        let (mut sbatch, mut settings) = (Self::default(), directives.settings);
-        settings.extend(given);
+        let (mut settings, warnings) = directives.into_settings(&SBATCH, &given)?;
+        warnings.iter().for_each(|warning| cli::warn(NAME, warning));
+        let mut sbatch = Self::default();
         resolve_conflicts(NAME, &mut settings)?;
         SBATCH.apply(&mut sbatch, &settings)?;
         sbatch.options.settle(NAME)?;
-        if let Some(line) = directives.foreign.filter(|_| !sbatch.ignore_foreign) {
-            cli::warn(
-                NAME,
-                format_args!("{line}: #PBS and #BSUB lines are ignored: write them as #SBATCH lines"),
-            );
+        let Streams { input, output, error, .. } = &mut sbatch.options.streams;
+        for file in
+            [input, output, error].into_iter().flatten().filter(|file| file.eq_ignore_ascii_case(b"none"))
+        {
+            *file = "/dev/null".into();
         }
         show_settings(NAME, &sbatch.options, &settings);
         Ok(sbatch)

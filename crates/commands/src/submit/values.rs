@@ -11,7 +11,7 @@ use muster_model::{
 
 use super::JobOptions;
 use crate::cli::values::{self, items, keyword};
-use crate::cli::{Error, Result, Value};
+use crate::cli::{Error, Result, Value, put};
 
 type Parsed<T> = std::result::Result<T, ParseError>;
 
@@ -172,14 +172,16 @@ fn cpu_order(text: &str) -> Parsed<Option<CpuOrder>> {
 }
 
 /// `SOCKETS[:CORES[:THREADS]]`. Each is a least number, or `*` for any.
-pub fn node_shape(resources: &mut Resources, value: &OsStr) -> Result {
-    let Resources { sockets_per_node, cores_per_socket, threads_per_core, .. } = resources;
+pub fn node_shape(options: &mut JobOptions, value: &OsStr) -> Result {
+    let Resources { sockets_per_node, cores_per_socket, threads_per_core, .. } = &mut options.resources;
+    let mut cpus = 1u32;
     for (slot, field) in
         [sockets_per_node, cores_per_socket, threads_per_core].into_iter().zip(value.text()?.splitn(3, ':'))
     {
         *slot = least(field)?;
+        cpus = cpus.saturating_mul(slot.unwrap_or(1));
     }
-    Ok(())
+    put(&mut options.shape_cpus, cpus)
 }
 
 pub fn least(text: &str) -> Parsed<Option<u32>> {
