@@ -1,6 +1,8 @@
 //! What every command shares: option tables, help, errors and values.
 
 mod command;
+#[cfg(test)]
+mod compatibility;
 mod error;
 mod help;
 mod option;

@@ -4,11 +4,12 @@ use std::ffi::OsStr;
 use std::time::Duration;
 
 use muster_model::{Dependency, OpenMode, TimeLimit};
+use muster_wire::request::headline::INVALID_PARTITION;
 
 use super::values::{self, file_pattern, label, reworded};
 use super::{JobOptions, inheritance};
 use crate::cli::values::{keyword, list, mail_types, nice, number, warning_signal, yes_or_no};
-use crate::cli::{self, Result, Value, put, set, when};
+use crate::cli::{self, Error, Result, Value, put, set, when};
 
 type Opt = cli::Opt<JobOptions>;
 
@@ -22,12 +23,10 @@ pub static JOB_OPTIONS: &[Opt] = &[
         .short('J')
         .takes("NAME")
         .env(&["sbatch:SBATCH_JOB_NAME", "srun:SLURM_JOB_NAME"]),
-    Opt::new("partition", "the partition; of several, the one that can start it first", |o, v| {
-        set(&mut o.job.partitions, v.read(list)?)
-    })
-    .short('p')
-    .takes("LIST")
-    .env(&["*_PARTITION"]),
+    Opt::new("partition", "the partition; of several, the one that can start it first", set_partitions)
+        .short('p')
+        .takes("LIST")
+        .env(&["*_PARTITION"]),
     Opt::new("time", "the time limit, as MINUTES, H:M:S or D-H:M:S", |o, v| {
         put(&mut o.job.time_limit, v.parsed()?)
     })
@@ -185,6 +184,16 @@ pub static ALLOCATION_OPTIONS: &[Opt] = &[Opt::new(
 )
 .takes("0|1")
 .env(&["*_WAIT_ALL_NODES"])];
+
+/// An empty value is usually an unset variable, and must not pass for the default partition.
+fn set_partitions(options: &mut JobOptions, value: &OsStr) -> Result {
+    match value.read(list)? {
+        names if names.is_empty() => {
+            Err(reworded(Error::cause("--partition has no value"), INVALID_PARTITION))
+        }
+        names => set(&mut options.job.partitions, names),
+    }
+}
 
 fn set_dependency(options: &mut JobOptions, value: &OsStr) -> Result {
     let dependency: Dependency = value.parsed().map_err(|error| reworded(error, "Job dependency problem"))?;

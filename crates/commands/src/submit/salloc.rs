@@ -100,9 +100,9 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
 impl Salloc {
     fn detach(&self, command: &[OsString]) -> Result<ExitCode> {
         if let Some(program) = command.first() {
-            return Err(Error::new(format!("--no-shell runs no command, and {program:?} was given")));
+            cli::warn(NAME, format_args!("{program:?} is not run, because of --no-shell"));
         }
-        self.obtain(JobKind::Detached, "no-shell", command).map(|_| ExitCode::SUCCESS)
+        self.obtain(JobKind::Detached, "no-shell", &[]).map(|_| ExitCode::SUCCESS)
     }
 
     fn attend(&self, command: Vec<OsString>) -> Result<ExitCode> {

@@ -100,7 +100,8 @@ fn shared(sbatch: &mut Sbatch) -> &mut JobOptions {
 
 fn set_array(sbatch: &mut Sbatch, value: &OsStr) -> Result {
     let invalid = |error| reworded(error, "Invalid job array specification").during(FAILED);
-    put(&mut sbatch.options.job.array, value.parsed::<ArraySpec>().map_err(invalid)?.into())
+    let array = (!value.is_empty()).then(|| value.parsed::<ArraySpec>()).transpose().map_err(invalid)?;
+    set(&mut sbatch.options.job.array, array.map(Into::into))
 }
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
