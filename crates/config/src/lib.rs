@@ -7,9 +7,12 @@ mod keys;
 mod node;
 mod partition;
 mod read;
+#[cfg(test)]
+mod reference;
 mod report;
 mod scheduling;
 mod source;
+mod starter;
 mod syntax;
 mod table;
 mod topology;
@@ -21,4 +24,5 @@ pub use findings::*;
 pub use node::*;
 pub use partition::*;
 pub use scheduling::*;
+pub use starter::*;
 pub use topology::*;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use muster_model::{Memory, TimeLimit};
 
 use super::Reader;
-use crate::report::{Problem, Report, warning};
+use crate::report::{Outcome, Report, warning};
 use crate::source::Files;
 use crate::table::Written;
 use crate::{Config, OverSubscribe, PartitionConfig, SelectUnit};
@@ -29,21 +29,23 @@ pub(super) fn rival_keys(written: &Written, report: &mut Report) {
     }
 }
 
-pub(super) fn on_partition(config: &Config, partition: &PartitionConfig) -> Vec<Problem> {
+pub(super) fn on_default_memory(config: &Config, partition: &PartitionConfig) -> Outcome {
     let shares_nodes =
         config.select.unit != SelectUnit::Linear && partition.oversubscribe != OverSubscribe::Exclusive;
-    let schedules_memory = partition.select_memory.unwrap_or(config.select.memory);
-    let default = partition.default_memory.or(config.default_memory).filter(|_| schedules_memory);
-    let largest = partition.nodes.iter().map(|&node| config.nodes[node].hardware.usable_memory()).max();
-    let (Some(Memory::PerNode(size) | Memory::PerCpu(size) | Memory::PerGpu(size)), Some(largest)) =
-        (default, largest)
+    let sizes = partition.nodes.iter().map(|&node| config.nodes[node].hardware.usable_memory());
+    let Some(largest) = sizes.max().filter(|_| partition.select_memory.unwrap_or(config.select.memory))
     else {
-        let whole_nodes = schedules_memory && shares_nodes && largest.is_some();
-        let harm = "with no DefMemPerCPU, a job that names no memory takes all of its nodes' memory";
-        return Vec::from_iter(whole_nodes.then(|| warning(harm)));
+        return Ok(());
     };
-    let harm = format!("no node has the default memory of {size}, so a job that names no memory cannot run");
-    Vec::from_iter((size > largest).then(|| warning(harm)))
+    match partition.default_memory.or(config.default_memory) {
+        None if shares_nodes => {
+            Err(warning("with no DefMemPerCPU, a job that names no memory takes all of its nodes' memory"))
+        }
+        Some(Memory::PerNode(size) | Memory::PerCpu(size)) if size > largest => Err(warning(format!(
+            "no node here has the default memory of {size}, so a job that names no memory cannot run"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 impl Reader<'_> {

@@ -27,8 +27,16 @@ struct Device<'a> {
 struct Shortfall<'a> {
     name: &'a Text,
     place: &'a Place,
+    remedy: Remedy,
+}
+
+#[derive(PartialEq, Eq)]
+enum Remedy {
+    Detect,
     /// A line without NodeName may be from one node's own copy of gres.conf, and wrong for the others.
-    names_node: bool,
+    OwnCopy,
+    /// Jobs could not be confined to devices that have no file.
+    Drain,
 }
 
 impl Reader<'_> {
@@ -36,7 +44,9 @@ impl Reader<'_> {
         let lines = self.gres_lines();
         let mut own: Vec<Vec<usize>> = vec![Vec::new(); self.config.nodes.len()];
         for (number, (line, place)) in lines.iter().enumerate() {
-            self.known_nodes(&line.nodes, place).into_iter().for_each(|node| own[node].push(number));
+            let nodes = self.known_nodes(&line.nodes, place);
+            self.note_undeclared(line, &nodes, place);
+            nodes.into_iter().for_each(|node| own[node].push(number));
         }
         let mut alike: HashMap<_, Vec<usize>> = HashMap::default();
         for (index, node) in
@@ -73,13 +83,10 @@ impl Reader<'_> {
             if !self.config.gres_types.contains(name) {
                 self.config.gres_types.push(name.clone());
             }
-            match kind.devices(name) {
-                Ok(devices) if !devices.is_empty() => gres.extend(kind.grouped(&devices)),
-                Err(shortfall) if kind.autodetect(name).is_none() => {
-                    self.note_shortfall(nodes, &shortfall);
-                    gres.extend(kind.counted(name));
-                }
-                _ => gres.extend(kind.counted(name)),
+            let devices = kind.devices(name).map_err(|shortfall| self.note_shortfall(nodes, &shortfall));
+            match devices.unwrap_or_default().as_slice() {
+                [] => gres.extend(kind.counted(name)),
+                devices => gres.extend(kind.grouped(devices)),
             }
         }
         if gres != old.gres {
@@ -88,13 +95,32 @@ impl Reader<'_> {
         }
     }
 
-    /// Jobs could not be confined to devices that have no file, so such a node takes none.
-    fn note_shortfall(&mut self, nodes: &[usize], Shortfall { name, place, names_node }: &Shortfall) {
+    fn note_undeclared(&mut self, line: &GresLine, nodes: &[usize], place: &Place) {
+        let Some(name) = &line.name else { return };
+        let lacks =
+            |&node: &usize| self.config.nodes[node].hardware.gres.iter().all(|gres| gres.name != *name);
+        let lacking = match line.nodes.is_empty() && (0..self.config.nodes.len()).all(|node| lacks(&node)) {
+            true => "any node".into(),
+            false => self.config.node_list(nodes.iter().copied().filter(lacks)),
+        };
+        if !lacking.is_empty() {
+            self.report
+                .add(place, Problem(Severity::NoEffect, format!("{name} is not in the Gres= of {lacking}")));
+        }
+    }
+
+    fn note_shortfall(&mut self, nodes: &[usize], Shortfall { name, place, remedy }: &Shortfall) {
         let list = self.config.node_list(nodes.iter().copied());
-        let result = if *names_node { "they start drained" } else { "they need a gres.conf of their own" };
-        let message = format!("{list} have fewer {name} files here than Gres= promises, so {result}");
-        self.report.add(place, warning(message));
-        for &node in nodes.iter().filter(|_| *names_node) {
+        let result = match remedy {
+            Remedy::Detect => "AutoDetect has to find them",
+            Remedy::OwnCopy => "each needs a gres.conf of its own",
+            Remedy::Drain => "each starts drained",
+        };
+        self.report.add(
+            place,
+            warning(format!("Gres= gives {list} {name} devices that have no File here, so {result}")),
+        );
+        for &node in nodes.iter().filter(|_| *remedy == Remedy::Drain) {
             let node = &mut self.config.nodes[node];
             if node.state == InitialState::Unknown {
                 node.state = InitialState::Drain;
@@ -104,10 +130,14 @@ impl Reader<'_> {
     }
 }
 
+pub(super) fn is_slice_of_gpu(name: &str) -> bool {
+    matches!(name, "mps" | "shard")
+}
+
 impl GresLine {
     /// Whether its count is of slices of a GPU, and its file that GPU's.
     fn is_shared(&self) -> bool {
-        matches!(self.name.as_deref(), Some("mps" | "shard"))
+        self.name.as_deref().is_some_and(is_slice_of_gpu)
     }
 
     fn check(&self) -> Outcome {
@@ -116,7 +146,7 @@ impl GresLine {
             _ if self.name.is_none() && (self.autodetect.is_none() || files > 0) => {
                 Err(error("Name is not set"))
             }
-            _ if self.is_shared() => Err(Problem(Severity::Missing, crate::keys::SHARED_GPUS.into())),
+            _ if self.is_shared() => Ok(()),
             Some(count) if files > 0 && count != files => {
                 Err(error(format!("Count is {count}, but File names {files}")))
             }
@@ -149,6 +179,14 @@ impl<'a> Kind<'a> {
         method.filter(|&method| method != "off" && name == "gpu").map(Text::from)
     }
 
+    fn remedy(&self, name: &str, line: &GresLine) -> Remedy {
+        match self.autodetect(name) {
+            Some(_) => Remedy::Detect,
+            None if line.nodes.is_empty() => Remedy::OwnCopy,
+            None => Remedy::Drain,
+        }
+    }
+
     fn counted(&self, name: &Text) -> impl Iterator<Item = GresConfig> {
         self.declared(name)
             .map(|declared| GresConfig { autodetect: self.autodetect(name), ..declared.clone() })
@@ -173,7 +211,7 @@ impl<'a> Kind<'a> {
             let taken = free.extract_if(.., |(_, line)| fits(line)).take(declared.count as usize);
             devices.extend(taken.map(|(file, line)| Device { file, line, declared }));
             if (devices.len() as u64) < wanted {
-                return Err(Shortfall { name, place, names_node: !last.nodes.is_empty() });
+                return Err(Shortfall { name, place, remedy: self.remedy(name, last) });
             }
         }
         devices.sort_by(|a, b| hostlist::natural_order(a.file, b.file));

@@ -7,10 +7,11 @@ use muster_model::Text;
 use muster_model::hostlist::{self, MOST_NAMES};
 
 use super::{Reader, Record, ascending, is_default};
+use crate::keys::SHARED_GPUS;
 use crate::keys::node::{DOWN, NODE, NODE_SET, NodeLine, NodeSetLine};
-use crate::report::{Outcome, error, warning};
+use crate::report::{Outcome, Problem, error, warning};
 use crate::syntax::Pair;
-use crate::{Config, Hardware, InitialState, NodeConfig, Place, table};
+use crate::{Config, Hardware, InitialState, NodeConfig, Place, Severity, table};
 
 /// The nodes so far.
 #[derive(Default)]
@@ -51,6 +52,9 @@ impl Reader<'_> {
             let harm =
                 "RealMemory is not set, so these nodes have 1 MiB for jobs: slurmd -C prints the line to use";
             self.report.add(place, warning(harm));
+        }
+        if line.gres.iter().any(|gres| super::gres::is_slice_of_gpu(&gres.name)) {
+            self.report.add(place, Problem(Severity::Missing, SHARED_GPUS.into()).about("Gres"));
         }
         hardware
     }

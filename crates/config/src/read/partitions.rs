@@ -35,8 +35,8 @@ impl Reader<'_> {
         } else if let Some(earlier) = self.config.default_partition().filter(|_| partition.default) {
             problems.push(warning(format!("it replaces {} as the default", earlier.name)));
         }
-        problems.extend(advice::on_partition(&self.config, &partition));
         problems.into_iter().for_each(|problem| self.report.add(place, problem.about(&subject)));
+        self.report.check(place, advice::on_default_memory(&self.config, &partition));
         self.config.put_partition(partition);
     }
 }
