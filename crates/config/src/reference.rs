@@ -42,7 +42,9 @@ fn section<T>(title: &str, table: Table<T>) -> String {
     let mut groups = Groups::new();
     collect(table, &mut groups);
     let mut text = format!("\n### {title}\n\n| Status | Keys | Why |\n|---|---|---|\n");
-    for ((status, why), keys) in groups {
+    let mut rows = Vec::from_iter(groups);
+    rows.sort_by_key(|((status, _), keys)| (*status, keys[0].to_lowercase()));
+    for ((status, why), keys) in rows {
         text +=
             &format!("| {} | {} | {why} |\n", status.map_or("implemented", Severity::word), keys.join(", "));
     }

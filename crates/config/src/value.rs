@@ -47,7 +47,7 @@ values! {
     PathBuf: |text| filled(text).map(PathBuf::from), |path| path.display();
     NodePath: |text| Text::read(text).map(NodePath), |path| path.0;
     Vec<Text>: |text| Ok(items(text).map(Text::from).collect()), |names| list(names);
-    Vec<u8>: exit_codes, |codes| list(codes);
+    Vec<u8>: exit_codes, |codes| list(Some(codes.iter().map(|&code| code.into()).collect::<IndexSet>()).filter(|set| !set.is_empty()));
     LogLevel: log_level, |level| LOG_LEVELS.iter().find(|(_, known)| known == level)?.0;
 }
 

@@ -17,7 +17,9 @@ type K = Key<Config>;
 macro_rules! programs {
     ($name:literal, $field:ident) => {
         K::with($name, |it, text| Option::<PathBuf>::read(text).map(|path| it.hooks.$field.extend(path)))
-            .shown(|it| Some(list(it.hooks.$field.iter().map(|path| path.display()))))
+            .shown(|it| {
+                (!it.hooks.$field.is_empty()).then(|| list(it.hooks.$field.iter().map(|path| path.display())))
+            })
             .repeating()
     };
 }
@@ -84,8 +86,8 @@ pub(crate) const KEYS: Table<Config> = &[
         .shown(|it| show_per_cpu(it.max_memory)),
     K::with("MaxMemPerNode", |it, text| memory(&mut it.max_memory, Memory::PerNode, text))
         .shown(|it| show_per_node(it.max_memory)),
-    set!("DefMemPerGPU", default_memory_per_gpu, amount).shown(|it| it.default_memory_per_gpu?.show()),
-    set!("DefCpuPerGPU", default_cpus_per_gpu, amount).shown(|it| it.default_cpus_per_gpu?.show()),
+    set!("DefMemPerGPU", default_memory_per_gpu, amount),
+    set!("DefCpuPerGPU", default_cpus_per_gpu, amount),
     set!("Licenses", licenses, licenses).shown(|it| {
         Some(list(it.licenses.iter().map(|license| format!("{}:{}", license.name, license.count))))
     }),
@@ -115,7 +117,8 @@ pub(crate) const KEYS: Table<Config> = &[
     field!("SrunEpilog", hooks.srun_epilog),
     K::with("PrologEpilogTimeout", |it, text| {
         amount(text).map(|span| (it.hooks.prolog_timeout, it.hooks.epilog_timeout) = (span, span))
-    }),
+    })
+    .shown(|it| it.hooks.prolog_timeout.map_or(65_534, |span| span.0).show()),
     field!("PrologTimeout", hooks.prolog_timeout, amount),
     field!("EpilogTimeout", hooks.epilog_timeout, amount),
     K::words("PrologFlags", Closed, words::PROLOG_FLAGS),

@@ -27,9 +27,9 @@ pub(crate) const SPANK: &str = "Muster loads no SPANK plugins";
 impl Config {
     /// The values in effect, as `scontrol show config` names, orders and spells them.
     pub fn settings(&self) -> Vec<(&'static str, String)> {
-        let name = |name| if name == "SlurmctldHost" { "SlurmctldHost[0]" } else { name };
-        let shown = cluster::KEYS.iter().filter_map(|key| Some((name(key.name()), key.value(self)?)));
-        let mut settings: Vec<_> = shown.chain([("SLURM_CONF", self.path.display().to_string())]).collect();
+        let shown = cluster::KEYS.iter().filter_map(|key| Some((shown_name(key.name()), key.value(self)?)));
+        let derived = [("SLURM_CONF", self.path.display().to_string()), ("JobDefaults", self.job_defaults())];
+        let mut settings: Vec<_> = shown.chain(derived).collect();
         settings.sort_by_cached_key(|(name, _)| name.to_ascii_lowercase());
         settings
     }
@@ -41,4 +41,16 @@ impl Config {
         settings.sort();
         settings
     }
+
+    fn job_defaults(&self) -> String {
+        let cpus = self.default_cpus_per_gpu.map(|count| format!("DefCpuPerGPU={count}"));
+        let memory = self.default_memory_per_gpu.map(|size| format!("DefMemPerGPU={}", size.0));
+        crate::value::list(cpus.into_iter().chain(memory))
+    }
+}
+
+/// Slurm numbers the keys that may repeat.
+fn shown_name(key: &'static str) -> &'static str {
+    let numbered = ["SlurmctldHost[0]", "Prolog[0]", "Epilog[0]", "PrologSlurmctld[0]", "EpilogSlurmctld[0]"];
+    numbered.into_iter().find(|name| name.strip_suffix("[0]") == Some(key)).unwrap_or(key)
 }

@@ -41,9 +41,7 @@ pub(crate) const NODE: Table<NodeLine> = {
         set!("Port", ports, ports),
         set!("CPUs|Procs", cpus, parts),
         set!("Boards", boards, parts),
-        K::with("Sockets", |it, text| {
-            parts(text).map(|all| (it.sockets, it.sockets_per_board) = (all, None))
-        }),
+        set!("Sockets", sockets, parts),
         set!("SocketsPerBoard", sockets_per_board, parts),
         set!("CoresPerSocket", cores_per_socket, parts),
         set!("ThreadsPerCore", threads_per_core, parts),

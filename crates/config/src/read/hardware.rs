@@ -28,8 +28,11 @@ impl NodeLine {
         Ok(hardware)
     }
 
-    /// A count of CPUs that fits no layout is not used, and that can cost most of a node.
-    pub(super) fn cpus_overridden(&self, hardware: &Hardware) -> Option<Problem> {
+    /// A count that does not fit the others is not used, and that can cost most of a node.
+    pub(super) fn overridden(&self, hardware: &Hardware) -> Option<Problem> {
+        if let Some(written) = self.sockets.filter(|&sockets| sockets != hardware.sockets) {
+            return Some(warning(format!("Sockets={written} is overridden by SocketsPerBoard")));
+        }
         let written = self.cpus.filter(|&cpus| cpus != hardware.cpus)?;
         let Hardware { sockets, cores_per_socket, threads_per_core, cpus, .. } = hardware;
         Some(warning(format!(
@@ -54,14 +57,14 @@ impl NodeLine {
 
     /// CoreSpecCount takes the last core of each socket in turn, from the last socket.
     fn reserved_cores(&self, hardware: &Hardware) -> Outcome<IdSet> {
-        let Hardware { sockets, cores_per_socket, threads_per_core, .. } = *hardware;
+        let Hardware { sockets, cores_per_socket, .. } = *hardware;
         if self.reserved_core_count > 0 && !self.reserved_cpus.is_empty() {
             return Err(error("CoreSpecCount and CpuSpecList exclude each other"));
         }
         let last_cores = (0..self.reserved_core_count.min(hardware.cores()))
             .map(|turn| (sockets - turn % sockets) * cores_per_socket - 1 - turn / sockets);
         let cores: IdSet =
-            self.reserved_cpus.iter().map(|cpu| cpu / threads_per_core).chain(last_cores).collect();
+            self.reserved_cpus.iter().map(|cpu| cpu / hardware.cpus_per_core()).chain(last_cores).collect();
         if cores.iter().any(|core| core >= hardware.cores()) {
             return Err(error(format!("CpuSpecList goes past the node's {} cores", hardware.cores())));
         }

@@ -45,7 +45,7 @@ impl Reader<'_> {
     /// A faulty line still gives its nodes, so that each line that names them is not an error too.
     fn hardware_of(&mut self, line: &NodeLine, place: &Place) -> Hardware {
         let Some(hardware) = self.report.check(place, line.hardware()) else { return Hardware::default() };
-        if let Some(problem) = line.cpus_overridden(&hardware) {
+        if let Some(problem) = line.overridden(&hardware) {
             self.report.add(place, problem);
         }
         if self.config.select.memory && line.real_memory.is_none() {

@@ -39,7 +39,9 @@ fn partial_and_inconsistent_lines_resolve_as_in_slurm() {
 
 #[test]
 fn reserved_cores_are_those_that_slurm_takes() {
-    for (key, cores, usable) in [("CoreSpecCount=3", "3,6-7", 10), ("CpuSpecList=0,5", "0,2", 12)] {
+    let cases =
+        [("CoreSpecCount=3", "3,6-7", 10), ("CpuSpecList=0,5", "0,2", 12), ("CPUs=8 CpuSpecList=3", "3", 7)];
+    for (key, cores, usable) in cases {
         let config = read(&format!("NodeName=n Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 {key}"));
         let hardware = &config.nodes[0].hardware;
         assert_eq!((hardware.reserved_cores.to_string().as_str(), hardware.usable_cpus()), (cores, usable));
