@@ -104,27 +104,24 @@ impl Inclusion<'_> {
                 let outcome = target.and_then(|target| self.include(target));
                 self.report.check(&line.place, outcome.map_err(|problem| problem.about("Include")));
             } else {
-                self.note_cluster_name(&line);
                 self.lines.push(line);
             }
         }
         self.open.pop();
     }
 
-    fn note_cluster_name(&mut self, line: &Line) {
+    fn cluster_name(&mut self) -> Outcome<&str> {
         if self.cluster_name.is_none() {
-            let pairs = line.pairs().unwrap_or_default();
-            let pair = pairs.iter().find(|pair| pair.key.eq_ignore_ascii_case("ClusterName"));
+            let mut pairs = self.lines.iter().flat_map(|line| line.pairs().unwrap_or_default());
+            let pair = pairs.find(|pair| pair.key.eq_ignore_ascii_case("ClusterName"));
             self.cluster_name = pair.map(|pair| pair.value.to_lowercase());
         }
+        self.cluster_name.as_deref().ok_or_else(|| error("%c needs ClusterName on an earlier line"))
     }
 
     fn include(&mut self, target: &str) -> Outcome {
-        let target = match &self.cluster_name {
-            Some(name) => target.replace("%c", name),
-            None if target.contains("%c") => return Err(error("%c needs ClusterName on an earlier line")),
-            None => target.into(),
-        };
+        let target =
+            if target.contains("%c") { target.replace("%c", self.cluster_name()?) } else { target.into() };
         if !target.contains(['*', '?', '[']) {
             return self.include_file(&self.folder.join(target));
         }

@@ -95,7 +95,7 @@ impl Line {
             (c.is_control() && !c.is_whitespace())
                 || matches!(c, '\u{200b}'..='\u{201f}' | '\u{feff}' | '\u{fffd}')
         };
-        match self.text.chars().find(odd) {
+        match self.text.trim_start_matches(|c| matches!(c, ' '..='~')).chars().find(odd) {
             Some('\u{fffd}') => Err(error("this line is not UTF-8: save the file as UTF-8")),
             Some(c) => {
                 Err(error(format!("the character {c:?} has no meaning here: use plain quotes and hyphens")))

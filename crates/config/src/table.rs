@@ -230,6 +230,12 @@ fn find<T>(table: Table<T>, word: &str) -> Option<(usize, &'static str, usize)> 
         spelling.eq_ignore_ascii_case(word)
             || spelling.split_once('/').is_some_and(|(_, plugin)| plugin.eq_ignore_ascii_case(word))
     };
+    // Ten thousand node lines come through here, and most of their keys have a row to themselves.
+    if let Some(row) = table.iter().position(|key| key.names.eq_ignore_ascii_case(word))
+        && table[row].name().len() == word.len()
+    {
+        return Some((row, table[row].names, 0));
+    }
     table.iter().enumerate().find_map(|(row, key)| {
         key.names.split_ascii_whitespace().find_map(|spellings| {
             let spelling = spellings.split('|').position(is_word)?;
