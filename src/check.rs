@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 pub struct Check {
     /// The slurm.conf to read [default: $SLURM_CONF, or /etc/slurm/slurm.conf]
     file: Option<PathBuf>,
-    /// Print one JSON object
+    /// Print one JSON object, on one line
     #[arg(long)]
     json: bool,
     /// Also fail on a restriction that Muster cannot honour, as the daemons do
@@ -28,7 +28,7 @@ impl Check {
         let can_start = config.is_some() && findings.allow_start().is_ok();
         let mut out = io::stdout().lock();
         if self.json {
-            writeln!(out, "{:#}", report(config, findings, can_start))?;
+            writeln!(out, "{}", report(config, findings, can_start))?;
         } else {
             findings.iter().try_for_each(|finding| writeln!(out, "{finding}"))?;
             writeln!(out, "{}", summary(config, findings))?;

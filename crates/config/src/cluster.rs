@@ -257,6 +257,19 @@ impl Config {
     }
 }
 
+impl PrivateData {
+    pub const ALL: Self = Self {
+        accounts: true,
+        events: true,
+        jobs: true,
+        nodes: true,
+        partitions: true,
+        reservations: true,
+        usage: true,
+        users: true,
+    };
+}
+
 impl NodePath {
     pub fn expand(&self, node: &NodeConfig) -> PathBuf {
         self.0.replace("%n", &node.name).replace("%h", &node.hostname).into()

@@ -113,7 +113,7 @@ impl Inclusion<'_> {
     fn cluster_name(&mut self) -> Outcome<&str> {
         if self.cluster_name.is_none() {
             let mut pairs = self.lines.iter().flat_map(|line| line.pairs().unwrap_or_default());
-            let pair = pairs.find(|pair| pair.key.eq_ignore_ascii_case("ClusterName"));
+            let pair = pairs.find(|pair| pair.is("ClusterName"));
             self.cluster_name = pair.map(|pair| pair.value.to_lowercase());
         }
         self.cluster_name.as_deref().ok_or_else(|| error("%c needs ClusterName on an earlier line"))

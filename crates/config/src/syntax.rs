@@ -51,6 +51,12 @@ fn without_comment(line: &str) -> Cow<'_, str> {
     if bare.contains('#') { bare.replace("\\#", "#").into() } else { bare.into() }
 }
 
+impl Pair<'_> {
+    pub fn is(&self, key: &str) -> bool {
+        self.key.eq_ignore_ascii_case(key)
+    }
+}
+
 impl Line {
     /// The file that this line includes, if it is such a line.
     pub fn include(&self) -> Option<Outcome<&str>> {

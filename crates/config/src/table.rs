@@ -252,7 +252,10 @@ fn unknown<T>(table: Table<T>, kind: &str, word: &str) -> String {
 }
 
 fn is_off(value: &str) -> bool {
-    let value = value.split_once('/').filter(|(kind, _)| !kind.is_empty()).map_or(value, |(_, name)| name);
+    let value = value
+        .split_once('/')
+        .filter(|(kind, _)| !kind.is_empty() && !kind.contains(','))
+        .map_or(value, |(_, name)| name);
     ["", "0", "no", "none", "off", "false"].iter().any(|off| value.eq_ignore_ascii_case(off))
 }
 

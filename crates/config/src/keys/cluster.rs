@@ -28,10 +28,7 @@ pub(crate) const KEYS: Table<Config> = &[
     // The daemons.
     field!("ClusterName", cluster_name, |text: &str| Value::read(&text.to_lowercase())),
     K::with("SlurmctldHost", add_controller).repeating().shown(show_controller),
-    K::with(
-        "ControlMachine",
-        |it, text| if it.controllers.is_empty() { add_controller(it, text) } else { Ok(()) },
-    ),
+    K::with("ControlMachine", add_controller),
     K::with("ControlAddr SlurmctldAddr", set_controller_address),
     field!("SlurmctldPort", controller_port, |text| value::ports(text).map(|ports| *ports.start())),
     field!("SlurmdPort", slurmd_port, value::port),

@@ -79,6 +79,10 @@ pub(super) const PRIVATE_DATA: Table<Config> = &[
     flag!("reservations|reservation", private_data.reservations),
     flag!("usage", private_data.usage),
     flag!("users|user", private_data.users),
+    K::with("all", |it, _| {
+        it.private_data = crate::PrivateData::ALL;
+        Ok(())
+    }),
     K::given("none").shown(|it| bare(it.private_data == crate::PrivateData::default())),
     K::no_effect("cloud", DROPPED),
 ];

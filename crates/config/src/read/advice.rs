@@ -11,13 +11,12 @@ use crate::table::Written;
 use crate::{Config, OverSubscribe, PartitionConfig, SelectUnit};
 
 /// Keys that set the same thing. The second wins.
-const RIVALS: [(&str, &str); 7] = [
+const RIVALS: [(&str, &str); 6] = [
     ("DefMemPerCPU", "DefMemPerNode"),
     ("MaxMemPerCPU", "MaxMemPerNode"),
     ("PriorityTier", "Priority"),
     ("PriorityJobFactor", "Priority"),
     ("PropagateResourceLimits", "PropagateResourceLimitsExcept"),
-    ("ControlMachine", "SlurmctldHost"),
     ("ControlAddr", "SlurmctldAddr"),
 ];
 

@@ -54,8 +54,7 @@ impl Reader<'_> {
     fn read_job_container(&mut self) {
         let lines = self.companion("job_container.conf");
         let records = self.records(&lines);
-        let names_nodes =
-            |record: &super::Record| record.iter().any(|pair| pair.key.eq_ignore_ascii_case("NodeName"));
+        let names_nodes = |record: &super::Record| record.iter().any(|pair| pair.is("NodeName"));
         let (own, common): (Vec<_>, Vec<_>) = records.into_iter().partition(names_nodes);
         let mut defaults = ContainerLine::default();
         let written = table::apply(CONTAINER, &mut defaults, &common.concat(), &mut self.report);

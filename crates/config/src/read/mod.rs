@@ -68,9 +68,7 @@ impl<'a> Sections<'a> {
                 ("DownNodes", &mut self.down_nodes),
                 ("FrontendName", &mut self.front_ends),
             ];
-            if let Some((_, section)) =
-                kinds.into_iter().find(|(key, _)| pairs[start].key.eq_ignore_ascii_case(key))
-            {
+            if let Some((_, section)) = kinds.into_iter().find(|(key, _)| pairs[start].is(key)) {
                 section.push(pairs.split_off(start));
                 break;
             }
@@ -97,7 +95,7 @@ impl Reader<'_> {
         let lines = self.files.lines(path, text, None, &mut self.report);
         let mut sections = Sections::default();
         self.records(&lines).into_iter().for_each(|record| sections.add(record));
-        self.read_cluster(&sections.cluster);
+        self.read_cluster(sections.cluster);
         self.read_nodes(&sections.nodes);
         sections.down_nodes.iter().for_each(|record| self.read_down_nodes(record));
         sections.node_sets.iter().for_each(|record| self.read_node_set(record));
@@ -110,8 +108,13 @@ impl Reader<'_> {
         self.advise();
     }
 
-    fn read_cluster(&mut self, pairs: &[Pair]) {
-        self.written = table::apply(keys::cluster::KEYS, &mut self.config, pairs, &mut self.report);
+    fn read_cluster(&mut self, mut pairs: Vec<Pair>) {
+        if pairs.iter().any(|pair| pair.is("SlurmctldHost")) {
+            for old in pairs.extract_if(.., |pair| pair.is("ControlMachine") || pair.is("ControlAddr")) {
+                self.report.add(&old.place, warning(format!("{} is overridden by SlurmctldHost", old.key)));
+            }
+        }
+        self.written = table::apply(keys::cluster::KEYS, &mut self.config, &pairs, &mut self.report);
         advice::rival_keys(&self.written, &mut self.report);
         let flags = &mut self.config.hooks.prolog_flags;
         flags.contain |= flags.run_in_job;

@@ -17,6 +17,7 @@ fn values_are_shown_in_slurms_spelling() {
         ("", "PrivateData", "none"),
         ("ClusterName=HPC", "ClusterName", "hpc"),
         ("ControlAddr=192.0.2.1\nControlMachine=head", "SlurmctldHost[0]", "head(192.0.2.1)"),
+        ("SlurmctldHost=new\nControlMachine=old\nControlAddr=192.0.2.1", "SlurmctldHost[0]", "new"),
         ("SlurmctldPort=6800-6817", "SlurmctldPort", "6800"),
         ("SlurmdDebug=5", "SlurmdDebug", "debug"),
         ("OverTimeLimit=5", "OverTimeLimit", "5 min"),
@@ -96,6 +97,7 @@ fn a_restriction_that_is_not_honoured_stops_the_daemons() {
     let restrictions = [
         "AccountingStorageEnforce=limit",
         "JobSubmitPlugins=lua",
+        "JobSubmitPlugins=lua,job_submit/none",
         "MCSPlugin=mcs/user",
         "JobAcctGatherParams=UsePss,OverMemoryKill",
         "JobContainerType=job_container/tmpfs",
