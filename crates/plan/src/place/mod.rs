@@ -1,1 +1,36 @@
-//! Where a request fits: the machine, the ledger, shapes, node selection and task layout.
+//! Where a request fits, given what is free.
+//!
+//! A [`Shape`] is a request made ready for one partition of a [`Machine`]. [`Shape::place`] finds it
+//! [`Amounts`] on named nodes, [`Ledger::allocate`] names the cores and devices, and the [`Ledger`] records
+//! who holds them. [`lay_out_step`] divides an allocation among steps.
+
+mod allocate;
+mod amounts;
+mod appetite;
+mod ask;
+mod check;
+mod class;
+mod constraint;
+mod deal;
+mod fabric;
+mod ledger;
+mod locality;
+mod machine;
+mod node_set;
+mod pick;
+mod refusal;
+mod search;
+mod shape;
+mod step;
+mod step_room;
+mod zones;
+
+pub use amounts::Amounts;
+pub use check::check_allocation;
+pub use ledger::{Held, Ledger};
+pub use machine::{ClassId, LicenseId, Machine, PartitionId};
+pub use node_set::{NodeId, NodeSet};
+pub use refusal::Unfit;
+pub use search::{Claim, Placement, Wishes};
+pub use shape::{Shape, Totals};
+pub use step::{StepUnfit, lay_out_step};

@@ -1,0 +1,460 @@
+//! A request made ready for one partition.
+
+use std::array;
+use std::sync::Arc;
+
+use muster_model::{GresShare, Memory, MiB, NodeRange, Resources, Sharing, Switches, Text, Uid};
+use smallvec::SmallVec;
+
+use super::amounts::Amounts;
+use super::appetite::{Appetite, amount, times};
+use super::ask::{Ask, node_names, too_many_totals};
+use super::class::Class;
+use super::constraint::Constraint;
+use super::deal::{hand, sum};
+use super::machine::{LicenseId, Machine, PartitionId};
+use super::node_set::{NodeId, NodeSet};
+use super::pick::{Goal, MEASURES, Measures, SLOTS};
+use super::refusal::{self, INVALID_NODE, Unfit};
+use super::search::{Placement, Wishes};
+
+/// Any shape can run on its machine, once enough is free.
+#[derive(Clone, Debug)]
+pub struct Shape {
+    pub(super) appetite: Appetite,
+    /// Its totals are also the most that one node can usefully give.
+    pub(super) goal: Goal,
+    /// A node that gives less than this leaves more than the others could make up.
+    pub(super) floor: Measures,
+    pub(super) most_slots: u32,
+    pub(super) scope: Scope,
+    pub(super) preferred: Option<Box<Scope>>,
+    /// In ascending order.
+    pub(super) required: Box<[NodeId]>,
+    /// Under the arbitrary distribution, the tasks of each required node.
+    pub(super) required_slots: Box<[u32]>,
+    pub(super) style: Style,
+    pub(super) switches: Option<Switches>,
+    eligible: Arc<NodeSet>,
+    licenses: Box<[(LicenseId, u32)]>,
+    least: Amounts,
+    fewest_nodes: u32,
+    /// The nodes and memory that it takes of the empty machine, at the least.
+    trial: (u32, MiB),
+}
+
+/// The nodes that a constraint allows, among those that could hold a part of the job.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Scope {
+    pub choices: SmallVec<[Arc<NodeSet>; 1]>,
+    /// A measure, the nodes that add one to it, and its total.
+    pub counts: Box<[(usize, Arc<NodeSet>, u32)]>,
+}
+
+/// How nodes are chosen and tasks are dealt to them.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Style {
+    /// Whether the request says how many tasks there are, in all or on each node.
+    pub counts_tasks: bool,
+    /// Tasks are dealt evenly. Otherwise each node is filled before the next.
+    pub even: bool,
+    pub hand: u32,
+    pub spread: bool,
+    pub least_loaded: bool,
+    pub contiguous: bool,
+    pub segment: Option<u32>,
+}
+
+/// What a waiting job is shown to ask for, before any rounding to cores or nodes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub nodes: u32,
+    pub tasks: u32,
+    pub cpus: u32,
+    pub memory: MiB,
+    /// The request, or the default that stands in for it.
+    pub memory_request: Option<Memory>,
+    pub gres: Vec<GresShare>,
+}
+
+impl Shape {
+    /// Refuses a request that could not run even if every configured node were up and idle.
+    pub fn new(machine: &Machine, partition: PartitionId, resources: &Resources) -> Result<Self, Unfit> {
+        let ask = Ask::read(resources)?;
+        refusal::check_names(machine, partition, resources, &ask)?;
+        let parse =
+            |option, text: &Option<Text>| text.as_ref().map(|text| Constraint::parse(machine, option, text));
+        let constraint = parse("--constraint", &resources.constraint).transpose()?;
+        let prefer = parse("--prefer", &resources.prefer).transpose()?;
+        let counted_nodes =
+            constraint.iter().chain(&prefer).map(|both| sum(both.counts.iter().map(|of| of.count)));
+        let goal = goal(machine, partition, resources, &ask, counted_nodes.max().unwrap_or(0))?;
+        let mut shape = Self::draft(machine, partition, resources, &ask, goal)?;
+        let allowed = allowed_nodes(machine, partition, resources, &ask)?;
+        let able = shape.survey(machine, resources, &ask, &allowed);
+        shape.scope = Scope::new(machine, &able, constraint.as_ref(), &ask)?;
+        let Some(trial) = shape.try_empty(machine, Wishes::of(Uid::ROOT)) else {
+            return Err(refusal::explain(machine, &shape, resources, &ask, &allowed, constraint.as_ref()));
+        };
+        shape.note_trial(machine, &ask, &trial);
+        if prefer.is_some() {
+            shape.preferred = Some(Box::new(Scope::new(machine, &able, prefer.as_ref(), &ask)?));
+        }
+        shape.drop_vain_wishes(machine);
+        Ok(shape)
+    }
+
+    pub fn partition(&self) -> PartitionId {
+        self.appetite.partition
+    }
+
+    /// No placement has a node outside this set. Shapes with equal sets mostly share one.
+    pub fn eligible(&self) -> &NodeSet {
+        &self.eligible
+    }
+
+    /// Every placement has these.
+    pub fn required(&self) -> &[NodeId] {
+        &self.required
+    }
+
+    /// No placement has fewer.
+    pub fn min_nodes(&self) -> u32 {
+        self.fewest_nodes
+    }
+
+    pub fn max_nodes(&self) -> u32 {
+        self.goal.max
+    }
+
+    /// Whether only idle nodes will do.
+    pub fn whole_nodes(&self) -> bool {
+        self.appetite.is_whole() && self.appetite.is_private()
+    }
+
+    /// Whether it can run on CPUs that other jobs use, so that [`Amounts::cpus`] says nothing of its chances.
+    pub fn oversubscribes(&self) -> bool {
+        !self.appetite.is_private()
+    }
+
+    /// Whether it keeps other users off its nodes.
+    pub fn fences_user(&self) -> bool {
+        self.appetite.fences
+    }
+
+    /// Every node of every placement has at least this much free.
+    pub fn least(&self) -> Amounts {
+        self.least
+    }
+
+    /// A quick test that is false only where [`Self::fits_on`] is.
+    #[inline]
+    pub fn may_fit(&self, free: &Amounts) -> bool {
+        free.covers(&self.least)
+    }
+
+    /// Whether the node could hold a part of the job.
+    pub fn fits_on(&self, machine: &Machine, node: NodeId, free: &Amounts, user: Uid) -> bool {
+        self.eligible.contains(node)
+            && self.may_fit(free)
+            && self.appetite.claim(machine.class(node), free, &self.floor, user).is_some()
+    }
+
+    /// A quick upper bound on what the node could add to [`Self::min_tasks`]. It is zero if the node is of no use.
+    #[inline]
+    pub fn room(&self, machine: &Machine, node: NodeId, free: &Amounts) -> u32 {
+        if !self.may_fit(free) {
+            return 0;
+        }
+        self.appetite.slot_bound(machine.class(node), free).min(self.most_slots)
+    }
+
+    /// The [`Self::room`] of a placement's nodes adds up to at least this.
+    pub fn min_tasks(&self) -> u32 {
+        self.goal.totals[SLOTS].max(self.fewest_nodes.saturating_mul(self.floor[SLOTS]))
+    }
+
+    /// The request's wish after the partition has had its say.
+    pub fn sharing(&self) -> Sharing {
+        self.appetite.sharing
+    }
+
+    /// No placement has fewer in all.
+    pub fn min_cpus(&self) -> u32 {
+        let tasks = if self.appetite.overcommit { 0 } else { self.goal.totals[SLOTS] };
+        let by_tasks = tasks.saturating_mul(self.appetite.bundle).saturating_mul(self.appetite.cpu.per_task);
+        by_tasks.max(self.fewest_nodes.saturating_mul(self.least.cpus()))
+    }
+
+    /// They belong to no node, so [`Self::place`] leaves them to its caller.
+    pub fn licenses(&self) -> &[(LicenseId, u32)] {
+        &self.licenses
+    }
+
+    /// False too where the preferred nodes could never hold the job.
+    pub fn has_prefer(&self) -> bool {
+        self.preferred.is_some()
+    }
+
+    /// `None` too where the job could never lie under so few switches, or always does.
+    pub fn switches(&self) -> Option<Switches> {
+        self.switches
+    }
+
+    pub fn request_totals(&self) -> Totals {
+        let (appetite, (nodes, trial_memory)) = (&self.appetite, self.trial);
+        let slots = self.goal.totals[SLOTS].max(nodes.saturating_mul(self.slots_on_each()));
+        let total = |need: &super::ask::GresNeed| GresShare {
+            name: need.name.clone(),
+            kind: need.kind.clone(),
+            count: need
+                .per_job
+                .max(need.per_node.saturating_mul(nodes.into()))
+                .max(need.per_slot.saturating_mul(slots.into())),
+            ..GresShare::default()
+        };
+        let gpus = appetite.gres.iter().filter(|need| need.is_gpu()).map(|need| total(need).count).sum();
+        let tasks = slots.saturating_mul(appetite.bundle);
+        let cpus = appetite.cpu.cpus(if appetite.overcommit { nodes } else { tasks }, gpus);
+        let cpus = cpus.max(u64::from(nodes) * u64::from(appetite.min_cpus));
+        let memory = match appetite.memory.filter(|&memory| amount(memory).0 > 0) {
+            Some(Memory::PerNode(each)) => each * nodes,
+            Some(Memory::PerCpu(each)) => times(each, cpus),
+            Some(Memory::PerGpu(each)) => times(each, gpus),
+            None => trial_memory,
+        };
+        let (cpus, gres) = (cpus.min(u32::MAX.into()) as u32, appetite.gres.iter().map(total).collect());
+        Totals { nodes, tasks, cpus, memory, memory_request: appetite.memory, gres }
+    }
+
+    /// The most of each measure that one node can usefully give.
+    pub(super) fn ceiling(&self) -> Measures {
+        let mut ceiling = self.goal.totals;
+        ceiling[SLOTS] = self.most_slots;
+        ceiling
+    }
+
+    /// What an idle node of the class could give.
+    pub(super) fn idle_offer(&self, class: &Class, least: &Measures) -> Option<Measures> {
+        self.appetite.offer(class, &class.capacity, least, &self.ceiling(), Uid::ROOT)
+    }
+
+    /// The slots that every node has, whatever the others do.
+    pub(super) fn slots_on_each(&self) -> u32 {
+        if self.goal.totals[SLOTS] == 0 { self.most_slots } else { 1 }
+    }
+
+    fn draft(
+        machine: &Machine,
+        id: PartitionId,
+        resources: &Resources,
+        ask: &Ask,
+        goal: Goal,
+    ) -> Result<Self, Unfit> {
+        let (select, appetite) = (machine.config().select, Appetite::new(machine, id, resources, ask));
+        let mut required = Vec::new();
+        for (name, slots) in ask.listed.iter().filter(|_| ask.requires_listed()) {
+            required.push((node_id(machine, "--nodelist", name)?, *slots));
+        }
+        required.sort_unstable();
+        let packs = resources.distribution.pack.unwrap_or(select.pack_nodes);
+        let style = Style {
+            counts_tasks: ask.slots.or(ask.slots_per_node).is_some(),
+            even: resources.spread || appetite.overcommit || (appetite.is_whole() && !packs),
+            hand: hand(resources.distribution.nodes),
+            spread: resources.spread,
+            least_loaded: select.least_loaded || machine.partition(id).least_loaded,
+            contiguous: resources.contiguous,
+            segment: resources.segment.filter(|&size| size < goal.max),
+        };
+        Ok(Self {
+            appetite,
+            goal,
+            floor: Measures::default(),
+            most_slots: [ask.slots, ask.slots_per_node].into_iter().flatten().min().unwrap_or(1),
+            scope: Scope::default(),
+            preferred: None,
+            required: required.iter().map(|&(node, _)| node).collect(),
+            required_slots: required.iter().filter_map(|&(_, slots)| slots).collect(),
+            style,
+            switches: resources.switches.filter(|switches| (1..goal.max).contains(&switches.count)),
+            eligible: Arc::clone(&machine.tables_of(id).nodes),
+            licenses: refusal::check_licenses(machine, &resources.licenses)?.into(),
+            least: Amounts::ZERO,
+            fewest_nodes: goal.min,
+            trial: (0, MiB(0)),
+        })
+    }
+
+    /// Finds what idle nodes could give, sets the bounds that follow, and returns the nodes that are of use.
+    fn survey(
+        &mut self,
+        machine: &Machine,
+        resources: &Resources,
+        ask: &Ask,
+        allowed: &Arc<NodeSet>,
+    ) -> Arc<NodeSet> {
+        let all = &machine.tables_of(self.partition()).classes;
+        let mut classes: SmallVec<[_; 8]> =
+            all.iter().map(|(id, nodes)| (machine.class_by_id(*id), nodes)).collect();
+        self.floor[SLOTS] = self.slots_on_each();
+        if let Some((measure, need)) = ask.on_every_node() {
+            let most =
+                classes.iter().map(|(class, _)| class.gres_count(&need.name, need.kind.as_deref())).max();
+            self.raise_floor(measure, most.unwrap_or(0).min(need.per_job) as u32);
+        }
+        classes.retain(|(class, _)| refusal::lack(&self.appetite, class, resources, &self.floor).is_none());
+        let offers = classes.iter().filter_map(|(class, _)| self.idle_offer(class, &self.floor));
+        let most = offers.fold([0; MEASURES], |most, offer| array::from_fn(|at| offer[at].max(most[at])));
+        self.raise_floor(SLOTS, most[SLOTS]);
+        let fewest = self.goal.totals.iter().zip(most).map(|(total, most)| total.div_ceil(most.max(1)));
+        self.fewest_nodes = fewest.fold(self.goal.min, u32::max);
+
+        let claim = |class: &Class| self.appetite.claim(class, &class.capacity, &self.floor, Uid::ROOT);
+        classes.retain(|(class, _)| claim(class).is_some());
+        let least =
+            classes.iter().filter_map(|(class, _)| claim(class)).reduce(Amounts::min).unwrap_or_default();
+        // Other lanes depend on which devices are free, and fences on who asks.
+        self.least = Amounts {
+            cpus: least.cpus,
+            shares: least.shares,
+            memory: least.memory,
+            private: least.private,
+            ..Amounts::ZERO
+        };
+        if classes.len() == all.len() {
+            return Arc::clone(allowed);
+        }
+        let mut able = NodeSet::default();
+        classes.iter().for_each(|(_, nodes)| able.insert_region(nodes));
+        able.retain_all(allowed);
+        machine.share(able)
+    }
+
+    /// `most` is all that any node gives.
+    fn raise_floor(&mut self, measure: usize, most: u32) {
+        let left = self.goal.totals[measure].saturating_sub(most.saturating_mul(self.goal.max - 1));
+        self.floor[measure] = self.floor[measure].max(left.min(most)).max(1);
+    }
+
+    fn try_empty(&self, machine: &Machine, wishes: Wishes) -> Option<Placement> {
+        let goal = Goal { want: self.goal.min, ..self.goal };
+        self.search(machine, machine.all(), &mut |node| machine.capacity(node), wishes, goal)
+    }
+
+    fn note_trial(&mut self, machine: &Machine, ask: &Ask, trial: &Placement) {
+        let nodes = trial.nodes.len() as u32;
+        self.trial = (nodes, trial.nodes.iter().map(|claim| claim.amounts.memory()).sum());
+        let fabric = machine.tables_of(self.partition()).fabric.as_deref();
+        // A job that leaves its node count open must not escape its block by taking more nodes.
+        if let Some(sizes) =
+            fabric.and_then(|fabric| fabric.block_sizes.as_ref()).filter(|_| ask.nodes.is_none())
+        {
+            let size =
+                sizes.iter().copied().find(|&size| size >= nodes).filter(|_| self.style.segment.is_none());
+            self.goal = size.and_then(|size| self.goal.within(1, size)).unwrap_or(self.goal);
+        }
+        if fabric.is_none() {
+            self.switches = None;
+        }
+    }
+
+    /// Nobody should wait for a wish that cannot come true.
+    fn drop_vain_wishes(&mut self, machine: &Machine) {
+        let none = Wishes::of(Uid::ROOT);
+        if self.has_prefer() && self.try_empty(machine, Wishes { prefer: true, ..none }).is_none() {
+            self.preferred = None;
+        }
+        if self.switches.is_some() && self.try_empty(machine, Wishes { switches: true, ..none }).is_none() {
+            self.switches = None;
+        }
+        self.eligible = match (&self.scope.choices[..], &self.preferred) {
+            ([only], None) => Arc::clone(only),
+            (choices, preferred) => {
+                let mut union = NodeSet::default();
+                let preferred = preferred.iter().flat_map(|scope| &scope.choices);
+                choices.iter().chain(preferred).for_each(|choice| union.insert_all(choice));
+                machine.share(union)
+            }
+        };
+    }
+}
+
+impl Scope {
+    fn new(
+        machine: &Machine,
+        able: &Arc<NodeSet>,
+        constraint: Option<&Constraint>,
+        ask: &Ask,
+    ) -> Result<Self, Unfit> {
+        let Some(Constraint { choices, counts }) = constraint else {
+            return Ok(Self { choices: [Arc::clone(able)].into(), counts: Box::default() });
+        };
+        let first = SLOTS + 1 + ask.job_wide().count();
+        if first + counts.len() > MEASURES {
+            return Err(too_many_totals());
+        }
+        Ok(Self {
+            choices: choices.iter().map(|choice| machine.share(choice.intersection(able))).collect(),
+            counts: counts
+                .iter()
+                .zip(first..)
+                .map(|(of, at)| (at, machine.share(of.nodes.clone()), of.count))
+                .collect(),
+        })
+    }
+}
+
+/// `counted_nodes` is the sum of the counts in its constraint.
+fn goal(
+    machine: &Machine,
+    id: PartitionId,
+    resources: &Resources,
+    ask: &Ask,
+    counted_nodes: u64,
+) -> Result<Goal, Unfit> {
+    let (partition, totals) = (machine.partition(id), ask.totals());
+    let listed = if ask.requires_listed() { ask.listed.len() as u32 } else { ask.most_nodes() };
+    let min = ask.nodes.map_or(1, |nodes| nodes.min).max(partition.min_nodes);
+    // A list to choose from sets the count only where nothing else does.
+    let min = if ask.requires_listed() || ask.nodes.is_none() { min.max(listed) } else { min };
+    let open = ask.nodes.is_some() || totals != Measures::default();
+    let max = if open { ask.most_nodes() } else { min.max(counted_nodes.min(u32::MAX.into()) as u32) };
+    refusal::check_node_counts(partition, NodeRange { min, max })?;
+    let max = max.min(partition.max_nodes.unwrap_or(u32::MAX)).min(partition.nodes.len() as u32);
+    let greedy = resources.spread || (ask.nodes.is_some() && !resources.use_min_nodes);
+    Ok(Goal { min, want: if greedy { max } else { min }, max, totals })
+}
+
+/// The partition's nodes, as far as `-w` and `-x` leave them.
+fn allowed_nodes(
+    machine: &Machine,
+    id: PartitionId,
+    resources: &Resources,
+    ask: &Ask,
+) -> Result<Arc<NodeSet>, Unfit> {
+    let (all, excluded) =
+        (&machine.tables_of(id).nodes, node_names("--exclude", resources.excluded_nodes.as_ref())?);
+    if excluded.is_empty() && ask.requires_listed() {
+        return Ok(Arc::clone(all));
+    }
+    let listed = ask.listed.iter().map(|(name, _)| node_id(machine, "--nodelist", name));
+    let listed = listed.collect::<Result<NodeSet, _>>()?;
+    let excluded =
+        excluded.iter().map(|name| node_id(machine, "--exclude", name)).collect::<Result<NodeSet, _>>()?;
+    if let Some(node) = listed.intersection(&excluded).iter().next() {
+        let detail = format!("{} is in both --nodelist and --exclude", machine.node_name(node));
+        return Err(Unfit::new(INVALID_NODE, detail));
+    }
+    Ok(machine.share(if ask.requires_listed() {
+        all.difference(&excluded)
+    } else {
+        listed.intersection(all)
+    }))
+}
+
+fn node_id(machine: &Machine, option: &str, name: &str) -> Result<NodeId, Unfit> {
+    machine
+        .node_id(name)
+        .ok_or_else(|| Unfit::new(INVALID_NODE, format!("{option} names {name:?}, which is not a node")))
+}
