@@ -119,6 +119,9 @@ pub struct Run {
     /// Earlier suspensions, which do not count against the time limit.
     #[n(10)]
     pub suspended_for: Seconds,
+    /// One of its steps ran out of memory.
+    #[n(11)]
+    pub out_of_memory: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

@@ -6,6 +6,7 @@
 mod allocation;
 mod array;
 mod dependency;
+pub mod hook;
 pub mod hostlist;
 mod id_set;
 mod ids;
