@@ -1,5 +1,11 @@
 //! Muster's one program, which acts on the name that it is called by.
 
+mod check;
+mod cli;
+mod init;
+mod link;
+mod up;
+
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -11,11 +17,12 @@ fn main() -> ExitCode {
     let name = Path::new(&called).file_name().unwrap_or_default();
     match programs().find(|(known, _)| name == *known) {
         Some((_, main)) => main(args.collect()),
-        None => ExitCode::FAILURE,
+        None => cli::main(),
     }
 }
 
 /// Every name besides `muster` itself.
 fn programs() -> impl Iterator<Item = (&'static str, Main)> {
-    muster_commands::commands().chain(muster_node::COMMANDS.iter().copied())
+    let controller = ("slurmctld", muster_controller::main as Main);
+    muster_commands::commands().chain(muster_node::COMMANDS.iter().copied()).chain([controller])
 }

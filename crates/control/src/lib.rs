@@ -1,1 +1,25 @@
-//! The controller's state machine.
+//! The controller's state machine. It has no clock and does no I/O.
+//!
+//! [`Core::handle`] gives an input to its verb. A verb decides and emits [`Event`]s; applying an event is the
+//! only way that the stored state changes. Events and effects collect in a [`Batch`], and whoever drives the
+//! core has to commit the events before carrying out the effects.
+
+mod admission;
+mod core;
+mod event;
+mod io;
+mod loader;
+mod reason;
+mod records;
+mod roster;
+mod snapshot;
+mod state;
+mod verbs;
+
+pub use self::core::{Core, Pace};
+pub use event::{Event, JobEvent};
+pub use io::*;
+pub use loader::{Loader, Restored};
+pub use reason::Reason;
+pub use records::{Archived, Checkpoint, FinishedStep, Head, Records};
+pub use snapshot::Snapshot;

@@ -1,1 +1,90 @@
 //! The daemon around the state machine.
+//!
+//! Four kinds of thread pass messages and share no state: the network decodes and identifies, the driver owns
+//! the core, the committer owns the store and releases effects once they are on disk, and readers answer queries
+//! from snapshots.
+
+mod committer;
+mod driver;
+mod effects;
+mod network;
+mod options;
+mod outlets;
+mod readers;
+mod setup;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::sync::{Arc, mpsc};
+
+use anyhow::Context;
+use muster_control::Setup;
+use muster_store::Store;
+use muster_wire::daemon::{self, PidFile};
+use muster_wire::local::Site;
+
+use crate::driver::Driver;
+use crate::effects::Effects;
+use crate::network::{Doors, Hub};
+use crate::options::Options;
+
+/// `slurmctld`.
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    match Options::parse(args).and_then(|options| options.map_or(Ok(()), |options| run(&options))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("slurmctld: fatal: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: &Options) -> anyhow::Result<()> {
+    let site = options.conf.as_deref().map_or_else(Site::from_environment, Site::at);
+    let setup = setup::load(&site)?;
+    let config = &setup.config;
+    let log = options.log.as_deref().or(config.controller_log_file.as_deref());
+    daemon::start_log(log, options.level(config.controller_log_level), options.foreground)
+        .context("log file")?;
+    let result = start(options, site, setup);
+    result.inspect_err(|error| {
+        if !options.foreground {
+            tracing::error!("{error:#}")
+        }
+    })
+}
+
+/// Whatever can fail does so before the daemon leaves the terminal.
+fn start(options: &Options, site: Site, setup: Setup) -> anyhow::Result<()> {
+    let config = &setup.config;
+    setup::log_findings(config);
+    let pid_file = PidFile::claim(&config.controller_pid_file).context("pid file")?;
+    let doors = Doors::open(&site, config)?;
+    setup::become_slurm_user(config)?;
+    let open = || Store::open(&config.state_save_location, &config.cluster_name);
+    let mut store = open()?;
+    let restored = store.load()?;
+    if !options.foreground {
+        // SQLite's locks belong to the process that took them.
+        drop(store);
+        daemon::detach()?;
+        pid_file.record()?;
+        store = open()?;
+    }
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (inbox, messages) = mpsc::channel();
+    let hub = Arc::new(Hub::new(inbox, site, config));
+    let effects = Arc::new(Effects::new(hub.clone(), runtime.handle().clone())?);
+    let committer = committer::spawn(store, effects.clone())?;
+    tracing::info!("slurmctld of {} is up on port {}", config.cluster_name, config.controller_port);
+    let driver = Driver::new(setup, restored, committer, effects);
+    let driver = runtime.spawn_blocking(move || driver.run(&messages));
+    let result = runtime.block_on(async {
+        network::serve(doors, hub)?;
+        driver.await?
+    });
+    runtime.shutdown_background();
+    tracing::info!("slurmctld has stopped");
+    result
+}

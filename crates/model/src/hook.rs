@@ -29,7 +29,10 @@ pub fn hook_variables(job: &Job, cluster: &str, context: &str) -> Vec<(OsString,
         ("SLURM_JOB_NODELIST", run.map(|run| hostlist::compress(run.allocation.node_names()))),
         ("SLURM_JOB_NUM_NODES", text(run.map(|run| run.allocation.nodes.len()))),
         ("SLURM_JOB_START_TIME", text(run.map(|run| run.started.0))),
-        ("SLURM_JOB_END_TIME", text(job.end.as_ref().map(|end| end.at).or_else(|| run?.end_by()).map(|at| at.0))),
+        (
+            "SLURM_JOB_END_TIME",
+            text(job.end.as_ref().map(|end| end.at).or_else(|| run?.end_by()).map(|at| at.0)),
+        ),
         ("SLURM_JOB_EXIT_CODE", text(exit.map(wait_status))),
         ("SLURM_JOB_EXIT_CODE2", text(exit)),
         ("SLURM_JOB_DERIVED_EC", text(exit.and(run).map(|run| wait_status(run.derived_exit)))),
@@ -39,7 +42,8 @@ pub fn hook_variables(job: &Job, cluster: &str, context: &str) -> Vec<(OsString,
         ("SLURM_ARRAY_TASK_MAX", text(all_tasks.and_then(|tasks| tasks.last()))),
         ("SLURM_ARRAY_TASK_STEP", text(all_tasks.map(|tasks| tasks.stride()))),
     ];
-    let set = texts.into_iter().filter_map(|(name, value)| Some((name.into(), value?.replace('\0', "").into())));
+    let set =
+        texts.into_iter().filter_map(|(name, value)| Some((name.into(), value?.replace('\0', "").into())));
     set.chain([("SLURM_JOB_WORK_DIR".into(), spec.origin.work_dir.as_os_str().into())]).collect()
 }
 

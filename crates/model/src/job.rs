@@ -119,9 +119,6 @@ pub struct Run {
     /// Earlier suspensions, which do not count against the time limit.
     #[n(10)]
     pub suspended_for: Seconds,
-    /// One of its steps ran out of memory.
-    #[n(11)]
-    pub out_of_memory: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -332,6 +329,27 @@ impl Job {
 }
 
 impl Run {
+    pub fn new(
+        partition: Text,
+        allocation: Shared<Allocation>,
+        started: Time,
+        time_limit: TimeLimit,
+    ) -> Self {
+        Self {
+            partition,
+            allocation,
+            started,
+            time_limit,
+            configuring: false,
+            steps: Vec::new(),
+            next_step: 0,
+            derived_exit: Exit::SUCCESS,
+            warned: false,
+            suspended_since: None,
+            suspended_for: Seconds(0),
+        }
+    }
+
     /// When its time limit runs out, unless it is suspended meanwhile.
     pub fn end_by(&self) -> Option<Time> {
         self.time_limit.end(self.started + self.suspended_for)

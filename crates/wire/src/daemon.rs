@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
@@ -15,16 +15,43 @@ pub fn detach() -> io::Result<()> {
     Ok(nix::unistd::daemon(true, false)?)
 }
 
+static LOG_FILE: Mutex<Option<(PathBuf, File)>> = Mutex::new(None);
+
 /// Logs to `file`, and to standard error if in the `foreground` or if there is no file.
 pub fn start_log(file: Option<&Path>, level: LevelFilter, foreground: bool) -> io::Result<()> {
-    let open = |path| create(path, File::options().append(true).mode(0o600)).map(Arc::new);
-    let writer = match file.map(open).transpose()? {
-        Some(file) if foreground => BoxMakeWriter::new(file.and(io::stderr)),
-        Some(file) => BoxMakeWriter::new(file),
+    *log_file() = file.map(|path| open_log(path).map(|file| (path.into(), file))).transpose()?;
+    let writer = match file {
+        Some(_) if foreground => BoxMakeWriter::new((|| LogFile).and(io::stderr)),
+        Some(_) => BoxMakeWriter::new(|| LogFile),
         None => BoxMakeWriter::new(io::stderr),
     };
     let log = tracing_subscriber::fmt().with_max_level(level).with_target(false).log_internal_errors(false);
     log.with_writer(writer).try_init().map_err(io::Error::other)
+}
+
+/// Opens the log anew after it has been rotated. Sites ask for that with SIGUSR2.
+pub fn reopen_log() -> io::Result<()> {
+    log_file().as_mut().map_or(Ok(()), |(path, file)| open_log(path).map(|new| *file = new))
+}
+
+fn open_log(path: &Path) -> io::Result<File> {
+    create(path, File::options().append(true).mode(0o600))
+}
+
+fn log_file() -> MutexGuard<'static, Option<(PathBuf, File)>> {
+    LOG_FILE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct LogFile;
+
+impl Write for LogFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        log_file().as_mut().map_or(Ok(bytes.len()), |(_, file)| file.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Raises the limit on open files as far as allowed: each node, command and step is a connection.

@@ -8,6 +8,7 @@ pub mod frame;
 pub mod identity;
 pub mod link;
 pub mod local;
+pub mod program;
 pub mod query;
 pub mod request;
 pub mod tasks;
@@ -15,6 +16,9 @@ pub mod tls;
 
 /// Raised when peers of the old and the new version could no longer understand each other.
 pub const PROTOCOL_VERSION: u32 = 1;
+
+/// What `-V` prints. Tools parse it, and break on anything more.
+pub const SLURM_VERSION: &str = "slurm 24.11.5";
 
 /// Bytes from the kernel's generator, for ids and secrets.
 pub fn random<const N: usize>() -> std::io::Result<[u8; N]> {

@@ -112,17 +112,28 @@ impl Site {
 fn scan(file: &Path, key: &str, depth: u32) -> Option<String> {
     let bytes = std::fs::read(file).ok().filter(|_| depth < 8)?;
     String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().rev().find_map(|line| {
-        let line = line.split('#').next()?.replace('=', " = ");
-        match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [word, path] if word.eq_ignore_ascii_case("include") => {
-                scan(&file.parent()?.join(path), key, depth + 1)
+        let line = line.split('#').next()?.trim();
+        match line.split_once(char::is_whitespace) {
+            Some((word, path)) if word.eq_ignore_ascii_case("include") => {
+                scan(&file.parent()?.join(path.trim()), key, depth + 1)
             }
-            ref words => words
-                .windows(3)
-                .rfind(|pair| pair[0].eq_ignore_ascii_case(key) && pair[1] == "=")
-                .map(|pair| pair[2].trim_matches('"').to_owned()),
+            _ => value_on(line, key),
         }
     })
+}
+
+fn value_on(mut line: &str, key: &str) -> Option<String> {
+    let mut found = None;
+    while let Some((name, rest)) = line.split_once('=') {
+        let rest = rest.trim_start();
+        let (value, after) = match rest.strip_prefix('"') {
+            Some(quoted) => quoted.split_once('"')?,
+            None => rest.split_once(char::is_whitespace).unwrap_or((rest, "")),
+        };
+        found = name.trim().eq_ignore_ascii_case(key).then(|| value.to_owned()).or(found);
+        line = after;
+    }
+    found
 }
 
 #[cfg(test)]
@@ -144,7 +155,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("slurm.conf"), "Oops\r\nInclude more\r\n#SlurmUser=old\r\n")
             .unwrap();
-        std::fs::write(folder.path().join("more"), "slurmuser = slurm # the daemon\n").unwrap();
+        std::fs::write(folder.path().join("more"), "Other=\"a b=c\" slurmuser = slurm # the daemon\n")
+            .unwrap();
         assert_eq!(
             Site::at(&folder.path().join("slurm.conf")).setting("SlurmUser").as_deref(),
             Some("slurm")

@@ -393,6 +393,16 @@ pub enum NodeCommand {
     PowerDown,
 }
 
+impl Request {
+    /// Whether serving it may change the controller's stored state.
+    pub fn is_change(&self) -> bool {
+        use Request::{Allocation, AttachStep, Attend, Await, AwaitStep, Estimate, Ping, Query, Script};
+        let only_looks =
+            matches!(self, Ping | Estimate(_) | Script(_) | Query(_) | Allocation(_) | AttachStep(..));
+        !only_looks && !matches!(self, Attend(_) | Await(_) | AwaitStep(..))
+    }
+}
+
 impl Refusal {
     pub fn new(headline: impl Into<Text>) -> Self {
         Self { headline: headline.into(), detail: None }

@@ -1,0 +1,48 @@
+//! The word that Slurm's tools show for why a job waits, or for how it ended.
+
+use std::fmt;
+
+use muster_model::Text;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reason {
+    None,
+    Resources,
+    Priority,
+    Licenses,
+    /// With the host list of the nodes that are down or drained.
+    ReqNodeNotAvail(Text),
+    BeginTime,
+    Dependency,
+    DependencyNeverSatisfied,
+    JobArrayTaskLimit,
+    JobHeldUser,
+    JobHeldAdmin,
+    /// Held by Muster after its launch failed.
+    LaunchFailed,
+    PartitionDown,
+    PartitionInactive,
+    PartitionTimeLimit,
+    PartitionNodeLimit,
+    /// Its partitions, as they are configured now, could never run it.
+    PartitionConfig,
+    NonZeroExitCode,
+    RaisedSignal(u8),
+    JobLaunchFailure,
+    TimeLimit,
+    DeadLine,
+    NodeDown,
+    OutOfMemory,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ReqNodeNotAvail(nodes) => write!(f, "ReqNodeNotAvail, UnavailableNodes:{nodes}"),
+            Self::LaunchFailed => f.write_str("launch failed requeued held"),
+            Self::RaisedSignal(signal) => write!(f, "RaisedSignal:{signal}"),
+            // The other variants are named exactly as Slurm's words.
+            word => fmt::Debug::fmt(word, f),
+        }
+    }
+}

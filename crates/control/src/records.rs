@@ -1,0 +1,270 @@
+//! The state that is stored, and the one function that changes it.
+//!
+//! Nothing here looks at the configuration or the clock, so a journal replays to the same records anywhere.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use imbl::OrdMap;
+use minicbor::{Decode, Encode};
+use muster_model::{
+    ArrayPart, Exit, IndexSet, Job, JobId, NodeRecord, Outcome, Prospect, RequestId, Run, Seconds, Shared,
+    Step, StepId, StepKey, StepReport, Text, Time,
+};
+
+use crate::event::{Event, JobEvent};
+
+/// How many changes other than submissions are remembered, so that a retry does not repeat one.
+const SERVED_KEPT: usize = 1024;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Records {
+    pub head: Head,
+    pub jobs: OrdMap<JobId, Shared<Job>>,
+    /// Nodes that have left slurm.conf stay, in case they come back.
+    pub nodes: BTreeMap<Text, NodeRecord>,
+}
+
+/// Everything that is neither a job nor a node. It is small, and stored whole.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Head {
+    /// The highest id ever given.
+    #[n(0)]
+    pub last_job: Option<JobId>,
+    #[n(1)]
+    pub partition_settings: Vec<(Text, Vec<(Text, Text)>)>,
+    /// For an array that still has tasks in memory, the worst failure among those that are retired.
+    #[n(2)]
+    pub retired_failures: BTreeMap<JobId, RetiredFailure>,
+    #[n(3)]
+    pub served: VecDeque<RequestId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct RetiredFailure {
+    #[n(0)]
+    pub outcome: Outcome,
+    #[n(1)]
+    pub exit: Exit,
+}
+
+/// What an event moved out of the records, for the history.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Archived {
+    Attempt(Shared<Job>),
+    Step(StepKey, Box<FinishedStep>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct FinishedStep {
+    #[n(0)]
+    pub step: Step,
+    #[n(1)]
+    pub ended: Time,
+}
+
+/// The records that changed since the last checkpoint. Once they are stored, the journal so far can go.
+#[derive(Clone, Debug, Default)]
+pub struct Checkpoint {
+    pub head: Head,
+    /// `None` for a job that has been retired.
+    pub jobs: Vec<(JobId, Option<Shared<Job>>)>,
+    pub nodes: Vec<(Text, NodeRecord)>,
+}
+
+/// Which records the journal has touched.
+#[derive(Clone, Debug, Default)]
+pub struct Dirty {
+    jobs: BTreeSet<JobId>,
+    nodes: BTreeSet<Text>,
+    pub events: usize,
+}
+
+impl Dirty {
+    pub fn note(&mut self, event: &Event) {
+        self.events += 1;
+        self.jobs.extend(event.jobs());
+        if let Event::Node(name, _) = event {
+            self.nodes.insert(name.clone());
+        }
+    }
+
+    pub fn checkpoint(&mut self, records: &Records) -> Checkpoint {
+        let Self { jobs, nodes, .. } = std::mem::take(self);
+        Checkpoint {
+            head: records.head.clone(),
+            jobs: jobs.into_iter().map(|id| (id, records.jobs.get(&id).cloned())).collect(),
+            nodes: nodes
+                .into_iter()
+                .filter_map(|name| Some((name.clone(), records.nodes.get(&name)?.clone())))
+                .collect(),
+        }
+    }
+}
+
+impl Event {
+    /// The job records that this event makes, changes or removes.
+    pub fn jobs(&self) -> impl Iterator<Item = JobId> + Clone + use<> {
+        let ids = match self {
+            Self::Submitted(job) => [Some(job.id), None],
+            Self::Job(id, _) | Self::Retired(id) => [Some(*id), None],
+            Self::Split { from, to, .. } => [Some(*from), Some(*to)],
+            Self::Node(..) | Self::Partition(..) | Self::PartitionsReset | Self::Served(_) => [None, None],
+        };
+        ids.into_iter().flatten()
+    }
+}
+
+impl Records {
+    /// An event that names a record which is not there changes nothing.
+    pub fn apply(&mut self, event: &Event) -> Option<Archived> {
+        match event {
+            Event::Submitted(job) => self.insert(Job::clone(job)),
+            Event::Job(id, event) => return apply_to_job(self.jobs.get_mut(id)?, event),
+            Event::Split { from, tasks, to } => self.split(*from, tasks, *to)?,
+            Event::Retired(id) => return self.retire(*id),
+            Event::Node(name, record) => drop(self.nodes.insert(name.clone(), record.clone())),
+            Event::Partition(name, settings) => self.override_partition(name, settings),
+            Event::PartitionsReset => self.head.partition_settings.clear(),
+            Event::Served(request) => {
+                self.head.served.push_front(*request);
+                self.head.served.truncate(SERVED_KEPT);
+            }
+        }
+        None
+    }
+
+    fn insert(&mut self, job: Job) {
+        self.head.last_job = self.head.last_job.max(Some(job.id));
+        self.jobs.insert(job.id, job.into());
+    }
+
+    fn split(&mut self, from: JobId, tasks: &IndexSet, to: JobId) -> Option<()> {
+        let source = self.jobs.get_mut(&from)?.make_mut();
+        let mut rest = source.array.take()?;
+        let array = Some(ArrayPart { array: rest.array, tasks: tasks.clone() });
+        let part = Job { id: to, array, ..source.clone() };
+        match tasks.first().filter(|_| tasks.len() == 1) {
+            Some(only) => rest.tasks.remove(only),
+            None => rest.tasks = rest.tasks.split_by(tasks).1,
+        }
+        source.array = Some(rest);
+        self.insert(part);
+        Some(())
+    }
+
+    fn retire(&mut self, id: JobId) -> Option<Archived> {
+        let job = self.jobs.remove(&id)?;
+        if let (Some(part), Some(end)) = (&job.array, &job.end)
+            && end.outcome != Outcome::Completed
+        {
+            let failure = RetiredFailure { outcome: end.outcome, exit: end.exit };
+            let worst = self.head.retired_failures.entry(part.array).or_insert(failure);
+            if failure.exit > worst.exit {
+                *worst = failure;
+            }
+        }
+        // The record with an array's own id is retired after all its others.
+        self.head.retired_failures.remove(&id);
+        Some(Archived::Attempt(job))
+    }
+
+    /// Only the latest value of each key is kept, so that a script which toggles a partition grows nothing.
+    fn override_partition(&mut self, name: &Text, settings: &[(Text, Text)]) {
+        let replaced = |key: &Text| settings.iter().any(|(new, _)| new.eq_ignore_ascii_case(key));
+        let all = &mut self.head.partition_settings;
+        for (_, earlier) in all.iter_mut().filter(|(partition, _)| partition == name) {
+            earlier.retain(|(key, _)| !replaced(key));
+        }
+        all.retain(|(_, earlier)| !earlier.is_empty());
+        all.push((name.clone(), settings.to_vec()));
+    }
+}
+
+fn apply_to_job(record: &mut Shared<Job>, event: &JobEvent) -> Option<Archived> {
+    let attempt = matches!(event, JobEvent::Requeued { .. }).then(|| Archived::Attempt(record.clone()));
+    let job = record.make_mut();
+    match event {
+        JobEvent::Respecified(spec) => job.spec = spec.clone(),
+        JobEvent::Held(hold) => job.hold = hold.clone(),
+        JobEvent::Eligible(since) => job.eligible = *since,
+        JobEvent::Unmet(unmet) => job.unmet = unmet.clone(),
+        JobEvent::Condition(position, prospect) => settle_condition(job, *position, *prospect)?,
+        JobEvent::Allocated { at, partition, allocation, time_limit, configuring } => {
+            let run = Run::new(partition.clone(), allocation.clone(), *at, *time_limit);
+            job.run = Some(Box::new(Run { configuring: *configuring, ..run }));
+        }
+        JobEvent::StepEnded { at, step, node, report } => return end_step(job, *step, node, report, *at),
+        JobEvent::Ended(end) => job.end = Some(end.clone()),
+        JobEvent::Requeued { counts_as_restart } => {
+            (job.run, job.end, job.eligible) = (None, None, None);
+            job.attempt = job.attempt.saturating_add(1);
+            job.restarts = job.restarts.saturating_add((*counts_as_restart).into());
+        }
+        JobEvent::SetupFailed(node) => job.setup_failed_on = Some(node.clone()),
+        _ => apply_to_run(job.run.as_mut()?, event)?,
+    }
+    attempt
+}
+
+fn apply_to_run(run: &mut Run, event: &JobEvent) -> Option<()> {
+    match event {
+        JobEvent::Configured(at) => (run.configuring, run.started) = (false, *at),
+        JobEvent::Shrunk(node) => run.allocation.make_mut().nodes.retain(|share| share.node != *node),
+        JobEvent::TimeLimit(limit) => {
+            (run.time_limit, run.warned) = (*limit, run.warned && *limit <= run.time_limit)
+        }
+        JobEvent::Warned => run.warned = true,
+        JobEvent::Suspended(at) => run.suspended_since = Some(*at),
+        JobEvent::Resumed(at) => {
+            let pause = at.since(run.suspended_since.take()?);
+            run.suspended_for = Seconds(run.suspended_for.0.saturating_add(pause.0));
+            run.steps.iter_mut().for_each(|step| step.end_by = step.end_by.map(|end| end + pause));
+        }
+        JobEvent::StepStarted(step) => {
+            if let StepId::Numbered(number) = step.id {
+                run.next_step = number.saturating_add(1);
+            }
+            // Most jobs have one step, and a Vec would make room for four.
+            run.steps.reserve_exact(usize::from(run.steps.is_empty()));
+            run.steps.push(Step::clone(step));
+        }
+        JobEvent::StepStopping(id, cause) => {
+            run.steps.iter_mut().find(|step| step.id == *id)?.stopping = Some(*cause)
+        }
+        _ => {}
+    }
+    Some(())
+}
+
+fn settle_condition(job: &mut Job, position: u32, prospect: Option<Prospect>) -> Option<()> {
+    let at = job.unmet.binary_search_by_key(&position, |&(position, _)| position).ok()?;
+    match prospect {
+        Some(prospect) => job.unmet[at].1 = prospect,
+        None if job.spec.dependency.as_ref()?.any => job.unmet.clear(),
+        None => drop(job.unmet.remove(at)),
+    }
+    Some(())
+}
+
+fn end_step(job: &mut Job, id: StepId, node: &Text, report: &StepReport, at: Time) -> Option<Archived> {
+    let key = job.key(id);
+    let run = job.run.as_mut()?;
+    let position = run.steps.iter().position(|step| step.id == id)?;
+    let step = &mut run.steps[position];
+    step.live_on.swap_remove(step.live_on.iter().position(|live| live == node)?);
+    step.report.merge(report);
+    if !step.live_on.is_empty() {
+        return None;
+    }
+    let step = run.steps.remove(position);
+    if run.steps.is_empty() {
+        run.steps = Vec::new();
+    }
+    match (id, &mut job.end) {
+        // A job that was ended from outside shows how its script took that.
+        (StepId::Batch, Some(end)) => end.exit = end.exit.max(step.report.exit),
+        (StepId::Numbered(_), _) => run.derived_exit = run.derived_exit.max(step.report.exit),
+        _ => {}
+    }
+    Some(Archived::Step(key, Box::new(FinishedStep { step, ended: at })))
+}

@@ -1,0 +1,57 @@
+//! Who may use a partition.
+
+use muster_config::PartitionConfig;
+use muster_model::{Identity, JobSpec, Text, Uid};
+use muster_wire::request::{Refusal, headline};
+
+use crate::io::Setup;
+
+pub fn check_access(
+    setup: &Setup,
+    owner: &Identity,
+    spec: &JobSpec,
+    partition: &PartitionConfig,
+) -> Result<(), Refusal> {
+    let refuse = |headline, rule: &str| {
+        Err(Refusal::because(headline, format!("partition {} {rule}", partition.name)))
+    };
+    let is_admin = setup.admins.contains(&owner.uid);
+    if !partition.state.takes_jobs() {
+        return refuse("Required partition not available (inactive or drain)", "takes no new jobs");
+    }
+    if partition.root_only && !is_admin {
+        return refuse(headline::ACCESS_DENIED, "has RootOnly=YES");
+    }
+    if owner.uid == Uid::ROOT && partition.disable_root_jobs.unwrap_or(setup.config.disable_root_jobs) {
+        return refuse(headline::ACCESS_DENIED, "has DisableRootJobs=YES");
+    }
+    let is_member =
+        |name| setup.groups.get(name).is_some_and(|gid| owner.gid == *gid || owner.groups.contains(gid));
+    if !is_admin && partition.allow_groups.as_ref().is_some_and(|groups| !groups.iter().any(is_member)) {
+        return refuse(
+            "User's group not permitted to use this partition",
+            "has AllowGroups, and none is yours",
+        );
+    }
+    let host = spec.origin.host.split('.').next().unwrap_or_default();
+    let is_here = |allowed: &Text| *allowed == spec.origin.host || **allowed == *host;
+    if partition.alloc_nodes.as_ref().is_some_and(|hosts| !hosts.iter().any(is_here)) {
+        return refuse(headline::ACCESS_DENIED, &format!("has AllocNodes, and {host:?} is not among them"));
+    }
+    if !is_listed(spec.labels.account.as_ref(), partition.allow_accounts.as_deref(), &partition.deny_accounts)
+    {
+        let headline = "Invalid account or account/partition combination specified";
+        return refuse(headline, "does not take this account: see its AllowAccounts and DenyAccounts");
+    }
+    if !is_listed(spec.labels.qos.as_ref(), partition.allow_qos.as_deref(), &partition.deny_qos) {
+        return refuse("Invalid qos specification", "does not take this QOS: see its AllowQos and DenyQos");
+    }
+    Ok(())
+}
+
+/// Where there is a list of the allowed, the list of the denied is not looked at.
+fn is_listed(label: Option<&Text>, allowed: Option<&[Text]>, denied: &[Text]) -> bool {
+    let is_in =
+        |names: &[Text]| label.is_some_and(|label| names.iter().any(|name| name.eq_ignore_ascii_case(label)));
+    allowed.map_or_else(|| !is_in(denied), is_in)
+}

@@ -1,0 +1,195 @@
+//! Ends steps, attempts and jobs, and draws the consequences.
+
+use muster_model::{
+    End, Exit, Fault, Hold, Identity, Job, JobId, JobKind, MailType, Outcome, StepId, StepKey, StepReport,
+    Text,
+};
+use muster_wire::link::Order;
+use muster_wire::request::{Refusal, Reply};
+
+use crate::core::{Core, Pace, SLICE};
+use crate::event::{Event, JobEvent};
+
+/// How a job is to end.
+pub struct Conclusion {
+    outcome: Outcome,
+    exit: Exit,
+    note: Option<Text>,
+    requeue: bool,
+}
+
+impl Conclusion {
+    pub fn of(outcome: Outcome) -> Self {
+        Self { outcome, exit: Exit::SUCCESS, note: None, requeue: false }
+    }
+
+    fn by_exit(exit: Exit) -> Self {
+        Self { exit, ..Self::of(if exit == Exit::SUCCESS { Outcome::Completed } else { Outcome::Failed }) }
+    }
+
+    /// Something other than its own script has failed the job.
+    pub fn failure(note: impl Into<Text>) -> Self {
+        Self::by_exit(Exit::Code(1)).because(note)
+    }
+
+    pub fn because(self, note: impl Into<Text>) -> Self {
+        Self { note: Some(note.into()), ..self }
+    }
+
+    pub fn requeued_if(self, requeue: bool) -> Self {
+        Self { requeue, ..self }
+    }
+}
+
+impl Core {
+    /// Ends the job's attempt. Its nodes come free one by one, as its processes there go.
+    pub(crate) fn end_job(&mut self, id: JobId, Conclusion { outcome, exit, note, requeue }: Conclusion) {
+        if self.state.job(id).is_none_or(|job| job.end.is_some()) {
+            return;
+        }
+        self.emit_for(id, JobEvent::Ended(Box::new(End { at: self.now, outcome, exit, note, requeue })));
+        self.order_steps(id, |_| true, |key| Order::Stop(key, outcome.stop_cause()));
+        self.serve_step_queue(id);
+        self.revoke(id);
+    }
+
+    /// `salloc` or `srun` is done with its allocation.
+    pub(crate) fn finish(&mut self, caller: &Identity, id: JobId, exit: Exit) -> Result<Reply, Refusal> {
+        let job = self.own_job(caller, &id.into())?;
+        if job.spec.kind == JobKind::Batch {
+            return Err(Refusal::new("A batch job ends with its script"));
+        }
+        let conclusion = match &job.run {
+            None => Conclusion::of(Outcome::Cancelled(caller.uid)),
+            Some(_) => Conclusion::by_exit(exit),
+        };
+        drop(job);
+        self.end_job(id, conclusion);
+        Ok(Reply::Done(Vec::new()))
+    }
+
+    /// A step has no processes left on `node`. A report that is late or repeated changes nothing.
+    pub(crate) fn step_ended(&mut self, key: StepKey, node: &Text, report: StepReport) {
+        if !self.is_live_on(key, node) {
+            return;
+        }
+        let StepKey { job, step, .. } = key;
+        let (exit, fault) = (report.exit, report.fault.clone());
+        self.emit_for(job, JobEvent::StepEnded { at: self.now, step, node: node.clone(), report });
+        match (step, fault) {
+            (_, Some(Fault::Setup(cause))) => self.setup_failed(job, step, node, cause),
+            (_, Some(Fault::Cleanup(cause))) => self.drain_for_hook(node, cause),
+            (StepId::Batch, Some(Fault::Launch(cause))) => self.end_job(job, Conclusion::failure(cause)),
+            (StepId::Batch, Some(Fault::OutOfMemory(cause))) => {
+                self.end_job(job, Conclusion { exit, ..Conclusion::of(Outcome::OutOfMemory).because(cause) });
+            }
+            (StepId::Batch, Some(Fault::Lost)) => {
+                let note = format!("the supervisor of its script on {node} vanished");
+                self.end_job(job, Conclusion::of(Outcome::NodeFail).because(note));
+            }
+            _ => {}
+        }
+        if step == StepId::Batch {
+            self.script_exited(job, exit);
+        }
+        self.tell_step_awaiters(job, step);
+        self.serve_step_queue(job);
+    }
+
+    pub(crate) fn is_live_on(&self, key: StepKey, node: &Text) -> bool {
+        let job = self.state.job(key.job).filter(|job| job.attempt == key.attempt);
+        job.and_then(|job| job.step(key.step)).is_some_and(|step| step.live_on.contains(node))
+    }
+
+    fn script_exited(&mut self, id: JobId, exit: Exit) {
+        let config = self.state.config();
+        let is_among = |codes: &[u8]| matches!(exit, Exit::Code(code) if codes.contains(&code));
+        let (requeue, hold) = (is_among(&config.requeue_exit), is_among(&config.requeue_exit_hold));
+        if self.state.job(id).is_none_or(|job| job.end.is_some()) {
+            return;
+        }
+        if hold {
+            self.emit_for(id, JobEvent::Held(Some(Hold::User)));
+        }
+        self.end_job(id, Conclusion::by_exit(exit).requeued_if(requeue || hold));
+    }
+
+    /// The node pays for the first failure and the job for the second, so that one job cannot drain a cluster.
+    fn setup_failed(&mut self, id: JobId, step: StepId, node: &Text, cause: Text) {
+        let Some(job) = self.job(id) else { return };
+        let is_second = job.setup_failed_on.as_ref().is_some_and(|first| first != node);
+        if !is_second {
+            self.drain_for_hook(node, cause.clone());
+        }
+        // srun reports the failure of its own step, and the job may well go on.
+        if job.end.is_some() || !matches!(step, StepId::Batch | StepId::Extern) {
+            return;
+        }
+        let note = Text::from(format!("it could not be set up on {node}: {cause}"));
+        self.emit_for(id, JobEvent::SetupFailed(node.clone()));
+        if is_second {
+            self.emit_for(id, JobEvent::Held(Some(Hold::Fault(note.clone()))));
+        }
+        self.end_job(id, Conclusion::failure(note).requeued_if(self.may_requeue(&job)));
+    }
+
+    pub(crate) fn may_requeue(&self, job: &Job) -> bool {
+        job.spec.kind == JobKind::Batch && job.spec.requeue.unwrap_or(self.state.config().job_requeue)
+    }
+
+    /// The attempt has ended and its last process is gone.
+    pub(crate) fn conclude(&mut self, id: JobId) {
+        let Some(job) = self.job(id).filter(|job| job.steps().is_empty()) else { return };
+        let Some(end) = &job.end else { return };
+        self.run_epilog(&job);
+        self.power.note_use(self.state.config(), &job, self.now);
+        if end.requeue {
+            self.mail(&job, MailType::Requeue);
+            return self.requeue_now(&job);
+        }
+        self.mail_end(&job, end.outcome);
+        self.wake_dependents(&job);
+        self.tell_awaiters(&job);
+    }
+
+    pub(crate) fn requeue_now(&mut self, job: &Job) {
+        let was_launched = job.run.as_ref().is_some_and(|run| !run.configuring);
+        self.emit_for(job.id, JobEvent::Requeued { counts_as_restart: was_launched });
+        self.gate(job.id);
+    }
+
+    /// Moves finished jobs from memory to the history.
+    pub(crate) fn retire(&mut self) -> Pace {
+        if self.recalls > 0 {
+            return Pace::Idle(None);
+        }
+        for _ in 0..SLICE {
+            let due = (self.now >= self.retire_from).then(|| self.state.take_retirement(self.now)).flatten();
+            let Some(id) = due else {
+                return Pace::Idle(
+                    self.state.index().retirements.first().map(|&(at, _)| at.max(self.retire_from)),
+                );
+            };
+            self.retire_job(id);
+        }
+        Pace::Busy
+    }
+
+    /// The record with an array's id speaks for the array, so it goes last.
+    fn retire_job(&mut self, id: JobId) {
+        let records =
+            |core: &Self, array| core.state.index().arrays.get(&array).map_or(0, |tally| tally.records);
+        let Some(array) = self.state.job(id).map(|job| job.family()) else { return };
+        if records(self, id) > 1 {
+            return;
+        }
+        self.emit(Event::Retired(id));
+        let is_due = |job: &Job| {
+            job.is_finished()
+                && crate::state::alarm::retirement(self.state.config(), job).is_some_and(|at| at <= self.now)
+        };
+        if records(self, array) == 1 && self.state.job(array).is_some_and(|job| is_due(job)) {
+            self.emit(Event::Retired(array));
+        }
+    }
+}

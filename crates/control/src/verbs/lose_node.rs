@@ -1,0 +1,51 @@
+//! A node has failed, or has been taken out with jobs on it.
+
+use muster_model::{Author, Fault, Job, JobId, Outcome, StepId, StepReport, StopCause, Text};
+
+use super::end::Conclusion;
+use crate::core::Core;
+use crate::event::JobEvent;
+use crate::io::Effect;
+
+impl Core {
+    pub(crate) fn set_down(&mut self, node: &Text, reason: Text, by: Author) {
+        let down = Some(self.excuse(reason.clone(), by));
+        self.change_node(node, |record| record.down = down);
+        self.effect(Effect::Note(format!("node {node} is down: {reason:?}")));
+        self.lose_node(node, &reason);
+    }
+
+    /// Writes off everything that runs on the node. If its daemon is alive, it ends those processes when it next
+    /// registers, and takes no work until they are gone.
+    pub(crate) fn lose_node(&mut self, node: &Text, reason: &str) {
+        let jobs = self.jobs_on(node);
+        if !jobs.is_empty() {
+            self.close_link(node);
+        }
+        jobs.into_iter().for_each(|job| self.lose_share(job, node, reason));
+    }
+
+    pub(crate) fn lose_share(&mut self, id: JobId, node: &Text, reason: &str) {
+        let Some(job) = self.job(id) else { return };
+        let lost = self.live_steps(id, node);
+        if can_go_on_without(&job, node) {
+            self.emit_for(id, JobEvent::Shrunk(node.clone()));
+            let broken = lost.iter().filter(|key| key.step != StepId::Extern);
+            broken.for_each(|key| self.stop_step(id, key.step, StopCause::NodeFailure));
+        } else {
+            // A job that was never launched loses nothing by waiting again, whatever its kind.
+            let requeue = self.may_requeue(&job) || job.run.as_ref().is_some_and(|run| run.configuring);
+            let note = format!("node {node} failed: {reason}");
+            self.end_job(id, Conclusion::of(Outcome::NodeFail).because(note).requeued_if(requeue));
+        }
+        for key in lost {
+            self.step_ended(key, node, StepReport { fault: Some(Fault::Lost), ..StepReport::default() });
+        }
+    }
+}
+
+fn can_go_on_without(job: &Job, node: &Text) -> bool {
+    let has_others = job.active_run().is_some_and(|run| !run.configuring && run.allocation.nodes.len() > 1);
+    let runs_script = job.step(StepId::Batch).is_some_and(|script| script.live_on.contains(node));
+    job.spec.no_kill && has_others && !runs_script
+}

@@ -1,0 +1,97 @@
+//! Carries out the core's effects, apart from those that read the store.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use muster_control::{Effect, Input, Program};
+use muster_wire::program;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+
+use crate::driver::Message;
+use crate::network::Hub;
+use crate::outlets::{Outgoing, Outlets};
+use crate::readers::Readers;
+
+/// How many of the site's programs run at once. The rest wait their turn.
+const MOST_PROGRAMS: usize = 64;
+
+pub struct Effects {
+    hub: Arc<Hub>,
+    readers: Readers,
+    runtime: Handle,
+    programs: Arc<Semaphore>,
+}
+
+impl Effects {
+    pub fn new(hub: Arc<Hub>, runtime: Handle) -> io::Result<Self> {
+        Ok(Self {
+            readers: Readers::spawn(&hub)?,
+            hub,
+            runtime,
+            programs: Arc::new(Semaphore::new(MOST_PROGRAMS)),
+        })
+    }
+
+    pub fn needs_store(effect: &Effect) -> bool {
+        matches!(effect, Effect::Launch(..) | Effect::Script(..) | Effect::Recall(..))
+    }
+
+    /// Whether it only serves a command, and so may happen even if its batch is never stored.
+    pub fn is_answer(effect: &Effect) -> bool {
+        matches!(effect, Effect::Reply(..) | Effect::Read(..) | Effect::Script(..) | Effect::Recall(..))
+    }
+
+    pub fn carry_out(&self, effect: Effect) {
+        match effect {
+            Effect::Reply(ticket, reply) => self.outlets().reply(ticket, &reply),
+            Effect::Order(link, order) => self.outlets().order(link, &order),
+            Effect::Close(link) => self.outlets().send(link, Outgoing::Close),
+            Effect::Read(ticket, reading) => self.readers.read(ticket, reading),
+            Effect::Reload(ticket) => {
+                let hub = self.hub.clone();
+                self.runtime.spawn_blocking(move || hub.reload(Some(ticket)));
+            }
+            Effect::Run(program) => {
+                drop(self.runtime.spawn(run(program, self.hub.clone(), self.programs.clone())))
+            }
+            Effect::Note(line) => tracing::warn!("{line}"),
+            Effect::Launch(..) | Effect::Script(..) | Effect::Recall(..) => {
+                unreachable!("the committer takes these")
+            }
+        }
+    }
+
+    pub fn outlets(&self) -> &Outlets {
+        &self.hub.outlets
+    }
+
+    pub fn tell(&self, message: Message) {
+        self.hub.tell(message);
+    }
+
+    pub fn input(&self, input: Input) {
+        self.hub.input(input);
+    }
+}
+
+async fn run(program: Program, hub: Arc<Hub>, turns: Arc<Semaphore>) {
+    let turn = turns.acquire_owned().await;
+    tokio::task::spawn_blocking(move || {
+        let timeout = program.timeout.map(|timeout| Duration::from_secs(timeout.0.into()));
+        let result = program::run_all(&program.paths, timeout, |command| {
+            command
+                .args(&program.arguments)
+                .env("SLURM_CONF", hub.site.conf())
+                .envs(program.variables.iter().cloned());
+        });
+        drop(turn);
+        if let Err(cause) = &result {
+            tracing::error!("{}: {}", program.key, cause.escape_debug());
+        }
+        if let Some(key) = program.awaited_by {
+            hub.input(Input::PrologEnded(key, result.err().map(Into::into)));
+        }
+    });
+}

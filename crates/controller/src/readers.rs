@@ -1,0 +1,54 @@
+//! The threads that answer queries from snapshots, so that no query delays a submission or a start.
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+
+use muster_control::{Reading, Ticket};
+use muster_wire::request::{Refusal, Reply};
+
+use crate::network::Hub;
+
+/// Two at least, so that one slow forecast holds up nobody else.
+const THREADS: std::ops::RangeInclusive<usize> = 2..=8;
+
+type Task = (Ticket, Box<Reading>);
+
+/// Each connection has one request at a time, which bounds the queue.
+pub struct Readers(mpsc::Sender<Task>);
+
+impl Readers {
+    pub fn spawn(hub: &Arc<Hub>) -> io::Result<Self> {
+        let (tasks, queue) = mpsc::channel();
+        let queue = Arc::new(Mutex::new(queue));
+        let cores = std::thread::available_parallelism()?.get();
+        for _ in 0..(cores / 2).clamp(*THREADS.start(), *THREADS.end()) {
+            let (queue, hub) = (queue.clone(), hub.clone());
+            std::thread::Builder::new().name("reader".into()).spawn(move || work(&queue, &hub))?;
+        }
+        Ok(Self(tasks))
+    }
+
+    pub fn read(&self, ticket: Ticket, reading: Box<Reading>) {
+        let _ = self.0.send((ticket, reading));
+    }
+}
+
+fn work(queue: &Mutex<mpsc::Receiver<Task>>, hub: &Hub) {
+    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
+    for (ticket, reading) in std::iter::from_fn(next).filter(|(ticket, _)| hub.outlets.is_open(*ticket)) {
+        let failed =
+            |_| Reply::Refused(Refusal::because("Unspecified error", "the controller failed to answer"));
+        hub.outlets
+            .reply(ticket, &catch_unwind(AssertUnwindSafe(|| answer(*reading))).unwrap_or_else(failed));
+    }
+}
+
+fn answer(reading: Reading) -> Reply {
+    match reading {
+        Reading::Query(snapshot, asker, query) => {
+            muster_report::answer(&snapshot, &asker, &query).map_or_else(Reply::Refused, Reply::Answer)
+        }
+        Reading::Estimate(snapshot, waiting, begin) => Reply::Estimate(snapshot.estimate(*waiting, begin)),
+    }
+}

@@ -1,0 +1,110 @@
+//! The database's tables and settings, and the checks made when it is opened.
+
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::Connection;
+
+use crate::{Cause, run};
+
+/// The format that this version writes. Each entry of `MIGRATIONS` raises a database by one.
+pub const FORMAT: u32 = MIGRATIONS.len() as u32;
+
+const MIGRATIONS: [&str; 1] = ["
+    CREATE TABLE cluster (name TEXT NOT NULL);
+    CREATE TABLE journal (position INTEGER PRIMARY KEY, events BLOB NOT NULL);
+    CREATE TABLE head (only INTEGER PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE jobs (id INTEGER PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
+    CREATE TABLE blobs (id BLOB PRIMARY KEY, bytes BLOB NOT NULL);
+    CREATE TABLE history (
+        job INTEGER NOT NULL, attempt INTEGER NOT NULL, last INTEGER NOT NULL, array_id INTEGER,
+        uid INTEGER NOT NULL, submitted INTEGER NOT NULL, ended INTEGER, record BLOB NOT NULL,
+        PRIMARY KEY (job, attempt)
+    );
+    CREATE INDEX history_by_array ON history (array_id) WHERE array_id IS NOT NULL;
+    CREATE TABLE steps (
+        job INTEGER NOT NULL, attempt INTEGER NOT NULL, step TEXT NOT NULL, record BLOB NOT NULL,
+        PRIMARY KEY (job, attempt, step)
+    ) WITHOUT ROWID;
+"];
+
+/// An exclusive lock taken before WAL is chosen spares SQLite its shared memory, which NFS cannot give.
+const SETTINGS: &str = "
+    PRAGMA locking_mode = EXCLUSIVE;
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    PRAGMA temp_store = MEMORY;
+    PRAGMA cache_size = -1024;
+";
+
+/// A controller that was just killed can hold its lock for a moment longer.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+
+pub fn open(path: &Path, cluster: &str) -> Result<Connection, Cause> {
+    create_private(path)?;
+    let database = Connection::open(path)?;
+    database.busy_timeout(LOCK_PATIENCE)?;
+    database.set_prepared_statement_cache_capacity(32);
+    database.execute_batch(SETTINGS)?;
+    let transaction = Transaction::begin(&database)?;
+    migrate(&database, cluster)?;
+    transaction.commit()?;
+    match database.query_row("SELECT name FROM cluster", [], |row| row.get::<_, String>(0))? {
+        name if name == cluster => Ok(database),
+        other => Err(Cause::OtherCluster(other)),
+    }
+}
+
+/// The store holds users' scripts and environments. SQLite gives its log the database's own mode.
+fn create_private(path: &Path) -> Result<(), Cause> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let is_empty = |path: &Path| path.metadata().map_or(true, |file| file.len() == 0);
+    if !is_empty(path) {
+        return Ok(());
+    }
+    // SQLite would delete this log and start afresh, and the jobs in it would be lost in silence.
+    if !is_empty(&path.with_extension("db-wal")) {
+        return Err(Cause::Damaged("the database is missing or empty, yet its log is there".into()));
+    }
+    File::options().append(true).create(true).mode(0o600).open(path)?;
+    Ok(File::open(folder)?.sync_all()?)
+}
+
+fn migrate(database: &Connection, cluster: &str) -> Result<(), Cause> {
+    let found: u32 = database.query_row("PRAGMA user_version", [], |row| row.get(0))?;
+    let pending = MIGRATIONS.get(found as usize..).ok_or(Cause::TooNew(found))?;
+    if pending.is_empty() {
+        return Ok(());
+    }
+    pending.iter().try_for_each(|migration| database.execute_batch(migration))?;
+    if found == 0 {
+        run(database, "INSERT INTO cluster VALUES (?)", [cluster])?;
+    }
+    Ok(database.pragma_update(None, "user_version", FORMAT)?)
+}
+
+/// Unlike rusqlite's own, it keeps its statements prepared: there is one of these for every commit.
+pub struct Transaction<'a>(&'a Connection);
+
+impl<'a> Transaction<'a> {
+    pub fn begin(database: &'a Connection) -> Result<Self, Cause> {
+        run(database, "BEGIN IMMEDIATE", []).map(|()| Self(database))
+    }
+
+    pub fn commit(self) -> Result<(), Cause> {
+        run(self.0, "COMMIT", [])
+    }
+}
+
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        if !self.0.is_autocommit() {
+            // If this fails too, so does the next BEGIN, and that is reported.
+            let _ = self.0.execute_batch("ROLLBACK");
+        }
+    }
+}

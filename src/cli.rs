@@ -1,0 +1,57 @@
+//! The command line of `muster` itself.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use muster_model::JobRef;
+
+/// A workload manager for compute clusters that replaces Slurm
+#[derive(Parser)]
+#[command(name = "muster", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a cluster on this machine, with no root and no configuration
+    Up(crate::up::Up),
+    /// Make a folder that has this program under every command's name
+    Link {
+        /// It is made if it is missing
+        dir: PathBuf,
+    },
+    /// Write a short, safe configuration and a key for a new cluster
+    Init(crate::init::Init),
+    /// Read slurm.conf and its companions, and report every finding
+    Check(crate::check::Check),
+    /// Say why a job waits and when it should start, or how it ended
+    Why {
+        job: JobRef,
+        /// Print the facts as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Wait for jobs to end; exit with 0 only if all of them completed
+    Wait {
+        #[arg(required = true)]
+        jobs: Vec<JobRef>,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Up(up) => up.run(),
+        Command::Link { dir } => crate::link::link(&dir).map(|()| ExitCode::SUCCESS),
+        Command::Init(init) => init.run(),
+        Command::Check(check) => check.run(),
+        Command::Why { job, json } => Ok(muster_commands::queue::why(job, json)),
+        Command::Wait { jobs } => Ok(muster_commands::submit::wait(jobs)),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("muster: error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,1 @@
+//! Confinement, devices and the site's hooks.

@@ -1,0 +1,15 @@
+//! Tests of the real programs, each on a throwaway cluster on loopback.
+
+pub mod harness;
+
+mod controller;
+mod durability;
+mod founding;
+mod isolate;
+mod mpi;
+mod node;
+mod place;
+mod queue;
+mod schedule;
+mod submit;
+mod up;

@@ -1,0 +1,1 @@
+//! MPI programs, started by srun and by their own launchers.

@@ -1,0 +1,1 @@
+//! Scripts and steps on the nodes.

@@ -1,0 +1,1 @@
+//! sbatch and salloc.
