@@ -1,0 +1,86 @@
+use std::os::unix::fs::MetadataExt;
+
+use muster_control::{Archived, Batch, Checkpoint, Event, JobEvent, Records, Write};
+use muster_model::{BlobId, End, Exit, Gid, Hold, Identity, Job, JobId, JobSpec, Outcome, RequestId, Time, Uid};
+use muster_store::{Cause, Store};
+
+fn job(id: u32) -> Job {
+    let owner = Identity { uid: Uid(7), gid: Gid(7), groups: vec![], user: "ada".into(), group: "ada".into() };
+    Job {
+        id: JobId(id),
+        owner: owner.into(),
+        spec: JobSpec::default().into(),
+        request: RequestId([id as u8; 16]),
+        submitted: Time(5),
+        payload: None,
+        array: None,
+        hold: None,
+        eligible: None,
+        unmet: vec![],
+        attempt: 0,
+        restarts: 0,
+        run: None,
+        end: None,
+        setup_failed_on: None,
+    }
+}
+
+fn batch(records: &mut Records, events: Vec<Event>) -> Batch {
+    let writes = events.iter().filter_map(|event| records.apply(event)).map(Write::Archive).collect();
+    Batch { events, writes, ..Batch::default() }
+}
+
+#[test]
+fn a_checkpoint_and_the_journal_after_it_give_the_records_back() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut records = Records::default();
+    let mut store = Store::open(folder.path(), "test").unwrap();
+    store.commit(&batch(&mut records, vec![Event::Submitted(job(1).into())])).unwrap();
+
+    let mut second = batch(&mut records, vec![Event::Submitted(job(2).into())]);
+    let jobs = records.jobs.iter().map(|(id, job)| (*id, Some(job.clone()))).collect();
+    second.checkpoint = Some(Checkpoint { head: records.head.clone(), jobs, nodes: vec![] });
+    store.commit(&second).unwrap();
+    store.commit(&batch(&mut records, vec![Event::Job(JobId(1), JobEvent::Held(Some(Hold::User)))])).unwrap();
+
+    drop(store);
+    assert_eq!(*Store::open(folder.path(), "test").unwrap().load().unwrap().records(), records);
+}
+
+#[test]
+fn a_retired_job_is_recalled_and_a_dropped_blob_is_gone() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = Store::open(folder.path(), "test").unwrap();
+    let end = End { at: Time(9), outcome: Outcome::Failed, exit: Exit::Code(3), note: None, requeue: false };
+    let finished = Job { end: Some(end.into()), ..job(1) };
+    let [kept, dropped] = [BlobId([1; 16]), BlobId([2; 16])];
+    let writes = vec![
+        Write::Archive(Archived::Attempt(finished.clone().into())),
+        Write::Blob(kept, "a".into()),
+        Write::Blob(dropped, "b".into()),
+        Write::DropBlob(dropped),
+    ];
+    store.commit(&Batch { writes, ..Batch::default() }).unwrap();
+    assert_eq!(store.recall(&[JobId(1), JobId(2)]).unwrap(), [finished]);
+    assert_eq!([store.blob(kept).unwrap(), store.blob(dropped).unwrap()], [Some("a".into()), None]);
+}
+
+#[test]
+fn the_store_is_private_and_has_one_user() {
+    let folder = tempfile::tempdir().unwrap();
+    let _first = Store::open(folder.path(), "test").unwrap();
+    assert!(matches!(Store::open(folder.path(), "test").err().unwrap().cause, Cause::InUse));
+    assert!(folder.path().read_dir().unwrap().all(|file| file.unwrap().metadata().unwrap().mode() & 0o077 == 0));
+}
+
+#[test]
+fn a_store_that_is_newer_foreign_or_damaged_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, cause) = (folder.path().join("muster.db"), |cluster| Store::open(folder.path(), cluster).err().unwrap().cause);
+    drop(Store::open(folder.path(), "test").unwrap());
+    assert!(matches!(cause("other"), Cause::OtherCluster(_)));
+    rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();
+    assert!(matches!(cause("test"), Cause::TooNew(99)));
+    std::fs::write(&path, [7; 8192]).unwrap();
+    assert!(matches!(cause("test"), Cause::Damaged(_)));
+}
