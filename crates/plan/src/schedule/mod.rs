@@ -1,1 +1,41 @@
-//! When each waiting job starts: the queue, reservations, backfill and forecasts.
+//! When jobs start: the queue, reservations, backfill, forecasts, and why a job waits.
+//!
+//! A [`Planner`] keeps the `situation` that it is told of. A `pass` walks the `queue` for jobs that fit at
+//! `present`, and judges each against a `plan` of reservations for those ahead. The plan books them on a `calendar`,
+//! where a `search` finds each its earliest start. An [`Outlook`] carries the same plan on to the end of the queue.
+
+mod ask;
+mod calendar;
+mod explain;
+mod forecast;
+mod holes;
+mod lane;
+mod level;
+mod occupancy;
+mod outlook;
+mod pass;
+mod plan;
+mod planner;
+mod present;
+mod queue;
+mod remedy;
+mod search;
+mod shapes;
+mod shortage;
+mod situation;
+mod span;
+mod sweep;
+mod terms;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod vacancy;
+
+pub use explain::{Ahead, Explanation, Holder};
+pub use forecast::{Forecast, Planned};
+pub use outlook::{Outlook, Reason};
+pub use planner::Planner;
+pub use remedy::Remedy;
+pub use shapes::ShapeRef;
+pub use shortage::{Resource, Shortage};
+pub use terms::{Availability, Choice, Holding, Progress, Start, Waiting};

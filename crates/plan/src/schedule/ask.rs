@@ -1,0 +1,88 @@
+//! One question to the timelines: this shape, for this user, for this long.
+
+use muster_model::{Seconds, Time, TimeLimit, Uid};
+
+use super::lane::{Demand, Entry};
+use super::span::{NEVER, Span};
+use super::{Choice, ShapeRef, Waiting};
+use crate::place::{Amounts, Machine, NodeId, NodeSet, Placement, Wishes};
+
+#[derive(Clone, Copy)]
+pub struct Ask<'a> {
+    pub shape: &'a ShapeRef,
+    pub owner: Uid,
+    /// The least time that it will start for.
+    pub span: Span,
+    pub limit: TimeLimit,
+    pub deadline: Time,
+    /// While it is set, `--switches` is binding. It is the moment when the job stops waiting for them.
+    pub picky_until: Option<Time>,
+}
+
+pub fn shortest_span(waiting: &Waiting, choice: &Choice) -> Span {
+    let least = waiting.time_min.map_or(TimeLimit::Unlimited, TimeLimit::Finite);
+    choice.time_limit.min(least).into()
+}
+
+/// When a job gives up on its `--switches`, if it asked for any.
+pub fn patience(machine: &Machine, waiting: &Waiting, choice: &Choice) -> Option<Time> {
+    let longest = machine.config().max_switch_wait;
+    Some(waiting.since + choice.shape.switches()?.wait.map_or(longest, |wait| wait.min(longest)))
+}
+
+impl<'a> Ask<'a> {
+    pub fn new(machine: &Machine, now: Time, waiting: &Waiting, choice: &'a Choice) -> Self {
+        Self {
+            shape: &choice.shape,
+            owner: waiting.owner,
+            span: shortest_span(waiting, choice),
+            limit: choice.time_limit,
+            deadline: waiting.deadline.unwrap_or(NEVER),
+            picky_until: patience(machine, waiting, choice).filter(|&until| until > now),
+        }
+    }
+
+    pub fn of(machine: &Machine, now: Time, entry: &'a Entry) -> Self {
+        Self::new(machine, now, &entry.waiting, entry.choice())
+    }
+
+    pub fn lenient(&self) -> Self {
+        Self { picky_until: None, ..*self }
+    }
+
+    pub fn demand(&self) -> Demand {
+        Demand { memory: self.shape.memory_asked(), span: self.span }
+    }
+
+    /// The last start that meets the deadline. A job without any limit is stopped by the deadline itself.
+    pub fn latest_start(&self) -> Time {
+        match self.span == TimeLimit::Unlimited.into() && self.deadline != NEVER {
+            true => Time(self.deadline.0.saturating_sub(1)),
+            false => self.span.before(self.deadline),
+        }
+    }
+
+    /// Its limit cut to the whole minutes in `available`, but never below its minimum.
+    pub fn shortened(&self, available: Seconds) -> TimeLimit {
+        let whole = TimeLimit::Finite(Seconds::from_minutes(available.0 / 60));
+        self.limit.min(whole.max(self.span.into()))
+    }
+
+    pub fn wishes(&self) -> Wishes<'static> {
+        Wishes { switches: self.picky_until.is_some(), ..Wishes::of(self.owner) }
+    }
+
+    pub fn place(
+        &self,
+        machine: &Machine,
+        candidates: &NodeSet,
+        free: impl FnMut(NodeId) -> Amounts,
+    ) -> Option<Placement> {
+        self.shape.place(machine, candidates, free, self.wishes())
+    }
+
+    /// How many of its tasks a node could take at most.
+    pub fn room(&self, machine: &Machine, node: NodeId, free: &Amounts) -> u32 {
+        self.shape.room(machine, node, free)
+    }
+}

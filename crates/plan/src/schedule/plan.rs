@@ -1,0 +1,284 @@
+//! Reservations, made one after another in the order of the queue.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use muster_config::Scheduler;
+use muster_model::{JobId, Time, TimeLimit, Uid};
+
+use super::ask::Ask;
+use super::calendar::Calendar;
+use super::holes::Holes;
+use super::lane::{Demand, Entry, Lane, Rank};
+use super::level::Level;
+use super::occupancy::Occupancy;
+use super::queue::{Agenda, LaneKey, places};
+use super::search::{Search, Slot};
+use super::situation::Situation;
+use super::span::{DAWN, NEVER, booked_end, just_after};
+use super::{ShapeRef, present};
+use crate::place::{Amounts, NodeId, NodeSet, PartitionId, Placement};
+
+/// Amounts on named nodes, kept for one copy of a job.
+pub struct Reservation {
+    pub job: JobId,
+    pub rank: Rank,
+    pub shape: ShapeRef,
+    /// [`DAWN`] if it can start at once.
+    pub start: Time,
+    pub end: Time,
+    pub placement: Placement,
+}
+
+pub struct Plan {
+    pub calendar: Calendar,
+    /// Until the first reservation is wanted, nothing here is kept up.
+    begun: bool,
+    binding: Arc<Vec<Arc<Reservation>>>,
+    /// The jobs that may still be due a binding reservation.
+    line: Agenda,
+    copies: HashMap<JobId, u32>,
+    /// The partitions whose first blocked job has been served.
+    served: Vec<bool>,
+    first_start: Time,
+    fenced: bool,
+    indexes: HashMap<Level, Holes>,
+    /// Earlier answers: no demand of the lane that is at least as large starts sooner.
+    bounds: HashMap<(LaneKey, Option<Uid>), Vec<(Demand, Time)>>,
+    /// Without backfill, the nodes that a blocked job stands before, and when each partition's last job starts.
+    pub barred: NodeSet,
+    turns: HashMap<PartitionId, Time>,
+}
+
+const BOUNDS_KEPT: usize = 32;
+
+impl Reservation {
+    pub fn cpus(&self) -> u32 {
+        self.placement.nodes.iter().map(|claim| claim.amounts.cpus()).sum()
+    }
+}
+
+pub fn claims(placement: &Placement) -> impl Iterator<Item = (NodeId, Amounts)> + '_ {
+    placement.nodes.iter().map(|claim| (claim.node, claim.amounts))
+}
+
+pub fn backfills(situation: &Situation) -> bool {
+    situation.machine.config().scheduler == Scheduler::Backfill
+}
+
+impl Plan {
+    pub fn new(situation: &Situation) -> Self {
+        Self {
+            calendar: Calendar::new(&situation.machine),
+            begun: false,
+            binding: Arc::default(),
+            line: Agenda::new(),
+            copies: HashMap::default(),
+            served: vec![false; situation.machine.config().partitions.len()],
+            first_start: NEVER,
+            fenced: false,
+            indexes: HashMap::default(),
+            bounds: HashMap::default(),
+            barred: NodeSet::default(),
+            turns: HashMap::default(),
+        }
+    }
+
+    pub fn drop_all(&mut self) {
+        if std::mem::take(&mut self.begun) {
+            (self.binding, self.first_start, self.fenced) = (Arc::default(), NEVER, false);
+            self.line.clear();
+            self.copies.clear();
+            self.served.fill(false);
+            self.indexes.clear();
+            self.bounds.clear();
+            self.barred.clear();
+            self.turns.clear();
+        }
+    }
+
+    /// Draws the calendar and puts the reservations that were `kept` back on it.
+    pub fn begin(&mut self, situation: &Situation, occupancy: &Occupancy, kept: &[Arc<Reservation>]) {
+        self.begun = true;
+        self.calendar.redraw(situation, occupancy);
+        let from = kept.last().map_or(Rank::FIRST, |last| last.rank);
+        self.line = situation.open_lanes().map(|(key, lane)| (lane.head().rank.max(from), key)).collect();
+        kept.iter().for_each(|reservation| self.bind(situation, Arc::clone(reservation)));
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.begun
+    }
+
+    pub fn binding(&self) -> &Arc<Vec<Arc<Reservation>>> {
+        &self.binding
+    }
+
+    pub fn copies_of(&self, job: JobId) -> u32 {
+        self.copies.get(&job).copied().unwrap_or(0)
+    }
+
+    /// Whether a reserved start has come and gone, so that those behind it have to slide.
+    pub fn is_overtaken(&self, now: Time) -> bool {
+        self.first_start <= now
+    }
+
+    /// The user on whom an answer depends, beyond what its lane says.
+    pub fn depends_on(&self, occupancy: &Occupancy, key: LaneKey, owner: Uid) -> Option<Uid> {
+        ((self.fenced || occupancy.has_fences()) && key.owner.is_none()).then_some(owner)
+    }
+
+    /// Takes in a job that has joined the queue, unless it belongs before a reservation that is made.
+    pub fn admit(&mut self, rank: Rank, key: LaneKey) -> bool {
+        let behind = self.binding.last().is_none_or(|last| last.rank < rank);
+        if self.begun && behind {
+            self.line.insert((rank, key));
+        }
+        behind
+    }
+
+    pub fn is_complete_before(&self, rank: Rank) -> bool {
+        self.begun && self.line.first().is_none_or(|&(next, _)| next >= rank)
+    }
+
+    /// Deals with the next job in line, and says for how many nodes it reserved.
+    pub fn extend(&mut self, situation: &Situation, occupancy: &Occupancy) -> usize {
+        let Some((rank, key)) = self.line.pop_first() else { return 0 };
+        let lane = situation.queue.lane(key).filter(|lane| self.is_due(situation, lane));
+        let Some((lane, entry)) = lane.and_then(|lane| Some((lane, lane.entries_from(rank).next()?))) else {
+            return 0;
+        };
+        if entry.rank > rank {
+            self.line.insert((entry.rank, key));
+            return 0;
+        }
+        let wanting = self.copies_of(entry.waiting.job) < entry.waiting.copies;
+        let Some(reservation) = wanting.then(|| self.find(situation, occupancy, entry, NEVER)).flatten() else {
+            let leanest = Ask { shape: &lane.leanest, ..Ask::of(&situation.machine, situation.now, entry) };
+            if !wanting || situation.could_ever_fit(&leanest) {
+                self.line.insert((rank.next(), key));
+            }
+            return 0;
+        };
+        let nodes = reservation.placement.nodes.len();
+        let more = self.copies_of(entry.waiting.job) + 1 < entry.waiting.copies;
+        self.line.insert((if more { rank } else { rank.next() }, key));
+        self.bind(situation, Arc::new(reservation));
+        nodes
+    }
+
+    fn is_due(&self, situation: &Situation, lane: &Lane) -> bool {
+        let quota = if backfills(situation) { situation.machine.config().bf_reservations } else { 0 };
+        self.binding.len() < quota as usize || !self.served[lane.partition().index()]
+    }
+
+    fn bind(&mut self, situation: &Situation, reservation: Arc<Reservation>) {
+        self.book(situation, &reservation, 1);
+        if reservation.start != DAWN {
+            self.first_start = self.first_start.min(reservation.start);
+            let choices = situation.queue.get(reservation.job).into_iter().flat_map(|job| &job.choices);
+            let partitions = choices.map(|choice| choice.shape.partition());
+            let tier = |partition| situation.machine.partition(partition).priority_tier;
+            for partition in partitions.filter(|&partition| tier(partition) == reservation.rank.tier.0) {
+                self.served[partition.index()] = true;
+            }
+        }
+        Arc::make_mut(&mut self.binding).push(reservation);
+    }
+
+    pub fn book(&mut self, situation: &Situation, reservation: &Reservation, copies: u32) {
+        *self.copies.entry(reservation.job).or_default() += copies;
+        let Reservation { shape, start, end, placement, .. } = reservation;
+        self.calendar.book((*start, *end), claims(placement), shape.licenses());
+        self.fenced |= shape.fences_user();
+        if !backfills(situation) && *start != DAWN {
+            self.barred.insert_all(situation.machine.partition_nodes(shape.partition()));
+            self.turns.insert(shape.partition(), *start);
+        }
+    }
+
+    /// The earliest start for one copy of a job among its partitions of the entry's tier.
+    pub fn find(
+        &mut self,
+        situation: &Situation,
+        occupancy: &Occupancy,
+        entry: &Entry,
+        mut latest: Time,
+    ) -> Option<Reservation> {
+        let (waiting, mut best) = (&*entry.waiting, None);
+        for ((rank, _), choice) in places(&situation.machine, waiting).zip(&waiting.choices) {
+            if rank.tier == entry.rank.tier && situation.is_open(choice.shape.partition()) {
+                let ask = Ask::new(&situation.machine, situation.now, waiting, choice);
+                if let Some(slot) = self.earliest(situation, occupancy, &ask, latest.min(ask.latest_start())) {
+                    latest = Time(slot.start.0 - 1);
+                    best = Some((ask, slot));
+                }
+            }
+        }
+        let (ask, Slot { start, placement }) = best?;
+        let end = booked_end(start.max(situation.now), self.grant(situation.now, &ask, start, &placement));
+        Some(Reservation { job: waiting.job, rank: entry.rank, shape: ask.shape.clone(), start, end, placement })
+    }
+
+    /// The time limit of a job that starts there: as much of its own as delays nobody and meets its deadline.
+    pub fn grant(&self, now: Time, ask: &Ask, start: Time, placement: &Placement) -> TimeLimit {
+        if ask.span == ask.limit.into() {
+            return ask.limit;
+        }
+        let gap_end = self.begun.then(|| self.calendar.lasts_until(start, claims(placement), ask.shape.licenses()));
+        match gap_end.unwrap_or(NEVER).min(ask.deadline) {
+            NEVER => ask.limit,
+            end => ask.shortened(end.since(start.max(now))),
+        }
+    }
+
+    fn earliest(&mut self, situation: &Situation, occupancy: &Occupancy, ask: &Ask, latest: Time) -> Option<Slot> {
+        let key = LaneKey::of(ask.shape, ask.owner);
+        let key = (key, self.depends_on(occupancy, key, ask.owner));
+        let known = self.bounds.get(&key).into_iter().flatten().filter(|(demand, _)| demand.within(ask.demand()));
+        let turn = self.turns.get(&ask.shape.partition()).copied();
+        let from = known.map(|&(_, start)| start).chain(turn).fold(situation.now, Time::max);
+        if from > latest {
+            return None;
+        }
+        let slot = self.search(situation, occupancy, ask, from, latest);
+        if ask.picky_until.is_none() {
+            let bound = slot.as_ref().map_or(just_after(latest), |slot| slot.start);
+            if bound > from {
+                remember(self.bounds.entry(key).or_default(), ask.demand(), bound);
+            }
+        }
+        slot
+    }
+
+    fn search(
+        &mut self,
+        situation: &Situation,
+        occupancy: &Occupancy,
+        ask: &Ask,
+        from: Time,
+        latest: Time,
+    ) -> Option<Slot> {
+        if from == situation.now
+            && let Some(placement) = present::fit(situation, occupancy, self, ask)
+        {
+            return Some(Slot { start: DAWN, placement });
+        }
+        let from = from.max(just_after(situation.now));
+        let mut between = |ask: &Ask, from, latest| {
+            Search { situation, calendar: &self.calendar, indexes: &mut self.indexes, ask, latest }.earliest(from)
+        };
+        match ask.picky_until {
+            None => between(ask, from, latest),
+            Some(until) => between(ask, from, latest.min(until)).or_else(|| between(&ask.lenient(), from.max(until), latest)),
+        }
+    }
+}
+
+fn remember(bounds: &mut Vec<(Demand, Time)>, demand: Demand, start: Time) {
+    bounds.retain(|&(other, other_start)| !(demand.within(other) && start >= other_start));
+    if bounds.len() == BOUNDS_KEPT {
+        bounds.remove(0);
+    }
+    bounds.push((demand, start));
+}

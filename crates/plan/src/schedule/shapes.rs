@@ -1,0 +1,147 @@
+//! Equal requests share one shape, and requests that differ only in memory share one family.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use muster_model::{Memory, MiB, Resources, Shared};
+
+use super::level::{Level, Size};
+use crate::place::{Machine, NodeSet, PartitionId, Shape, Unfit};
+
+/// A request as it applies to one partition. Cheap to clone.
+#[derive(Clone)]
+pub struct ShapeRef(Arc<Interned>);
+
+struct Interned {
+    shape: Shape,
+    resources: Shared<Resources>,
+    family: Arc<Family>,
+    level: Level,
+    least: Size,
+    /// Its required nodes, where it can have no others.
+    pinned: Option<NodeSet>,
+    is_choosy: bool,
+}
+
+/// A shape that no more than one node in so many suits is choosy.
+const CHOOSY: u32 = if cfg!(test) { 3 } else { 32 };
+
+/// Within a family, whatever does not fit with some memory does not fit with more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Family(u64);
+
+#[derive(Default)]
+pub struct Shapes {
+    shapes: HashMap<(PartitionId, Shared<Resources>), ShapeRef>,
+    families: HashMap<(PartitionId, Resources), Arc<Family>>,
+    founded: u64,
+    /// Unused entries are dropped when there are this many.
+    sweep_at: usize,
+}
+
+impl ShapeRef {
+    fn new(machine: &Machine, shape: Shape, resources: Shared<Resources>, family: Arc<Family>) -> Self {
+        let required = Some(shape.required()).filter(|required| required.len() >= shape.max_nodes() as usize);
+        let pinned: Option<NodeSet> = required.map(|required| required.iter().copied().collect());
+        let is_choosy = pinned.as_ref().unwrap_or(shape.eligible()).len() <= machine.node_count() as u32 / CHOOSY;
+        let (level, least) = (Level::of(machine, &shape), Size::of(&shape.least()));
+        Self(Arc::new(Interned { shape, resources, family, level, least, pinned, is_choosy }))
+    }
+
+    pub fn resources(&self) -> &Shared<Resources> {
+        &self.0.resources
+    }
+
+    /// A shape to try something out on, in a family that no queued job belongs to.
+    pub(super) fn trial(machine: &Machine, partition: PartitionId, request: Resources) -> Result<Self, Unfit> {
+        let shape = Shape::new(machine, partition, &request)?;
+        Ok(Self::new(machine, shape, request.into(), Arc::new(Family(0))))
+    }
+
+    /// No placement has a node outside this set.
+    pub(super) fn nodes(&self) -> &NodeSet {
+        self.0.pinned.as_ref().unwrap_or(self.eligible())
+    }
+
+    pub(super) fn is_choosy(&self) -> bool {
+        self.0.is_choosy
+    }
+
+    pub(super) fn level(&self) -> Level {
+        self.0.level
+    }
+
+    pub(super) fn least_size(&self) -> Size {
+        self.0.least
+    }
+
+    pub(super) fn family(&self) -> Family {
+        *self.0.family
+    }
+
+    /// The figure in its memory request, which orders the shapes of a family.
+    pub(super) fn memory_asked(&self) -> MiB {
+        self.0.resources.memory.map_or(MiB(0), |mut memory| *figure_of(&mut memory))
+    }
+}
+
+pub fn figure_of(memory: &mut Memory) -> &mut MiB {
+    let (Memory::PerNode(figure) | Memory::PerCpu(figure) | Memory::PerGpu(figure)) = memory;
+    figure
+}
+
+impl Deref for ShapeRef {
+    type Target = Shape;
+    fn deref(&self) -> &Shape {
+        &self.0.shape
+    }
+}
+
+impl fmt::Debug for ShapeRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.resources.fmt(f)
+    }
+}
+
+impl Shapes {
+    pub fn intern(
+        &mut self,
+        machine: &Machine,
+        partition: PartitionId,
+        resources: &Shared<Resources>,
+    ) -> Result<ShapeRef, Unfit> {
+        let key = (partition, resources.clone());
+        if let Some(known) = self.shapes.get(&key) {
+            return Ok(known.clone());
+        }
+        let shape = Shape::new(machine, partition, resources)?;
+        self.sweep();
+        let family = self.family_of(partition, resources);
+        let interned = ShapeRef::new(machine, shape, resources.clone(), family);
+        self.shapes.insert(key, interned.clone());
+        Ok(interned)
+    }
+
+    fn family_of(&mut self, partition: PartitionId, resources: &Resources) -> Arc<Family> {
+        let mut common = resources.clone();
+        // Zero asks for all of a node's memory, so it stays apart from the figures.
+        if let Some(figure) = common.memory.as_mut().map(figure_of) {
+            figure.0 = figure.0.min(1);
+        }
+        let family = self.families.entry((partition, common)).or_insert_with(|| {
+            self.founded += 1;
+            Arc::new(Family(self.founded))
+        });
+        Arc::clone(family)
+    }
+
+    fn sweep(&mut self) {
+        if self.shapes.len() >= self.sweep_at {
+            self.shapes.retain(|_, shape| Arc::strong_count(&shape.0) > 1);
+            self.families.retain(|_, family| Arc::strong_count(family) > 1);
+            self.sweep_at = 2 * self.shapes.len() + 1024;
+        }
+    }
+}
