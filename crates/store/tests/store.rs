@@ -1,11 +1,14 @@
 use std::os::unix::fs::MetadataExt;
 
 use muster_control::{Archived, Batch, Checkpoint, Event, JobEvent, Records, Write};
-use muster_model::{BlobId, End, Exit, Gid, Hold, Identity, Job, JobId, JobSpec, Outcome, RequestId, Time, Uid};
+use muster_model::{
+    BlobId, End, Exit, Gid, Hold, Identity, Job, JobId, JobSpec, Outcome, RequestId, Time, Uid,
+};
 use muster_store::{Cause, Store};
 
 fn job(id: u32) -> Job {
-    let owner = Identity { uid: Uid(7), gid: Gid(7), groups: vec![], user: "ada".into(), group: "ada".into() };
+    let owner =
+        Identity { uid: Uid(7), gid: Gid(7), groups: vec![], user: "ada".into(), group: "ada".into() };
     Job {
         id: JobId(id),
         owner: owner.into(),
@@ -70,13 +73,16 @@ fn the_store_is_private_and_has_one_user() {
     let folder = tempfile::tempdir().unwrap();
     let _first = Store::open(folder.path(), "test").unwrap();
     assert!(matches!(Store::open(folder.path(), "test").err().unwrap().cause, Cause::InUse));
-    assert!(folder.path().read_dir().unwrap().all(|file| file.unwrap().metadata().unwrap().mode() & 0o077 == 0));
+    assert!(
+        folder.path().read_dir().unwrap().all(|file| file.unwrap().metadata().unwrap().mode() & 0o077 == 0)
+    );
 }
 
 #[test]
 fn a_store_that_is_newer_foreign_or_damaged_is_refused() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, cause) = (folder.path().join("muster.db"), |cluster| Store::open(folder.path(), cluster).err().unwrap().cause);
+    let (path, cause) =
+        (folder.path().join("muster.db"), |cluster| Store::open(folder.path(), cluster).err().unwrap().cause);
     drop(Store::open(folder.path(), "test").unwrap());
     assert!(matches!(cause("other"), Cause::OtherCluster(_)));
     rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();

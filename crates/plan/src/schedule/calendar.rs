@@ -80,7 +80,8 @@ impl Calendar {
     /// A time from `start` on before which the licences cannot be had for `span`. It is `start` if they can then.
     pub fn licenses_from(&self, start: Time, span: Span, licenses: &[(LicenseId, u32)]) -> Time {
         licenses.iter().fold(start, |start, &(license, count)| {
-            let stretches = self.licenses[license.index()].stretches(start, NEVER, |&free| free >= count.into());
+            let stretches =
+                self.licenses[license.index()].stretches(start, NEVER, |&free| free >= count.into());
             let mut stretches = stretches.map(|(steps, end)| (steps[0].from.max(start), end));
             stretches.find(|&(from, end)| from + span <= end).map_or(NEVER, |(from, _)| from)
         })

@@ -60,9 +60,12 @@ pub fn explain(outlook: &Outlook, now: Time, waiting: &Waiting) -> Option<Explan
     let name = |choice: &super::Choice| &machine.partition(choice.shape.partition()).name;
     let choices = places(machine, waiting).zip(&waiting.choices);
     let open = choices.filter(|(_, choice)| outlook.is_open(choice.shape.partition()));
-    let mut meant = open.filter(|(_, choice)| planned.as_ref().is_none_or(|planned| planned.partition == *name(choice)));
+    let mut meant =
+        open.filter(|(_, choice)| planned.as_ref().is_none_or(|planned| planned.partition == *name(choice)));
     let reason = outlook.reason(waiting.job);
-    let Some(((rank, _), choice)) = meant.next() else { return Some(Explanation { reason, ..Default::default() }) };
+    let Some(((rank, _), choice)) = meant.next() else {
+        return Some(Explanation { reason, ..Default::default() });
+    };
     let draft = outlook.draft(now, rank.of_job());
     let ask = Ask::new(machine, now, waiting, choice);
     let shortages = shortages(&draft.situation, &ask);
@@ -92,17 +95,22 @@ fn holders(draft: &Draft, ask: &Ask, planned: Option<&Planned>, shortages: &[Sho
         Resource::License(name) => situation.machine.license_id(name),
         _ => None,
     });
-    let with_licenses = short.flat_map(|license| occupancy.of_license(license)).map(|stay| (stay.until, stay.job));
+    let with_licenses =
+        short.flat_map(|license| occupancy.of_license(license)).map(|stay| (stay.until, stay.job));
     let in_the_way = on_nodes.chain(with_licenses).filter(|&(until, _)| until <= start);
     let holdings = in_the_way.filter_map(|key| Some((key, situation.holdings.get(&key.1)?)));
     let in_order: BTreeMap<_, _> = holdings.collect();
-    in_order.into_iter().map(|((_, job), held)| Holder { job, owner: held.owner, until: held.until }).collect()
+    in_order
+        .into_iter()
+        .map(|((_, job), held)| Holder { job, owner: held.owner, until: held.until })
+        .collect()
 }
 
 fn ahead(draft: &Draft, forecast: &Forecast, rank: Rank, ask: &Ask) -> (Vec<Ahead>, usize) {
     let situation = &draft.situation;
     let rivals = situation.open_lanes().filter(|(_, lane)| competes(situation, &lane.leanest, ask.shape));
-    let entries = rivals.flat_map(|(_, lane)| lane.entries_from(Rank::FIRST).take_while(|entry| entry.rank < rank));
+    let entries =
+        rivals.flat_map(|(_, lane)| lane.entries_from(Rank::FIRST).take_while(|entry| entry.rank < rank));
     let mut entries: Vec<&Entry> = entries.collect();
     entries.sort_by_key(|entry| (entry.waiting.job, entry.rank));
     entries.dedup_by_key(|entry| entry.waiting.job);

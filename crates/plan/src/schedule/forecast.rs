@@ -68,7 +68,8 @@ impl Draft {
     pub fn binding_before(situation: Situation, kept: &[Arc<Reservation>], rank: Rank) -> Self {
         let (occupancy, mut plan) = (Occupancy::of(&situation), Plan::new(&situation));
         let in_time = kept.iter().all(|reservation| reservation.start > situation.now);
-        let kept = &kept[..if in_time { kept.partition_point(|reservation| reservation.rank < rank) } else { 0 }];
+        let kept =
+            &kept[..if in_time { kept.partition_point(|reservation| reservation.rank < rank) } else { 0 }];
         plan.begin(&situation, &occupancy, kept);
         let mut draft = Self { situation, occupancy, plan };
         draft.bind_before(rank);
@@ -88,7 +89,8 @@ impl Draft {
         self.plan.binding().iter().for_each(|reservation| forecast.note(&self.situation, reservation, true));
         let queue = self.situation.queue.clone();
         let in_a_row = queue.extra_copies().div_ceil(RUNS).max(1) as u32;
-        let mut agenda: Agenda = self.situation.open_lanes().map(|(key, lane)| (lane.head().rank, key)).collect();
+        let mut agenda: Agenda =
+            self.situation.open_lanes().map(|(key, lane)| (lane.head().rank, key)).collect();
         while let Some((from, key)) = agenda.pop_first().filter(|&(from, _)| from < rank) {
             let Some(mut entries) = queue.lane(key).map(|lane| lane.entries_from(from)) else { continue };
             let (entry, next) = (entries.next(), entries.next());

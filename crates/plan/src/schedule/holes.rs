@@ -77,7 +77,11 @@ impl Best {
     }
 
     fn max(self, other: Self) -> Self {
-        Self { span: self.span.max(other.span), end: self.end.max(other.end), most: self.most.max(other.most) }
+        Self {
+            span: self.span.max(other.span),
+            end: self.end.max(other.end),
+            most: self.most.max(other.most),
+        }
     }
 
     fn meets(&self, wanted: &Wanted) -> bool {
@@ -138,7 +142,8 @@ impl Holes {
     fn seek(&mut self, cursor: &mut Cursor, wanted: &Wanted) -> Option<Hole> {
         loop {
             if cursor.position == 0 {
-                cursor.chunk += self.chunks[cursor.chunk..].iter().position(|chunk| chunk.best.meets(wanted))?;
+                cursor.chunk +=
+                    self.chunks[cursor.chunk..].iter().position(|chunk| chunk.best.meets(wanted))?;
             }
             let chunk = &mut self.chunks[cursor.chunk];
             let useful = |hole: &Hole| hole.best().meets(wanted) && wanted.nodes.contains(hole.node);

@@ -57,7 +57,13 @@ impl Rank {
     pub const LAST: Self = Self::bound(0, 0, u32::MAX);
 
     const fn bound(tier: u16, priority: u32, id: u32) -> Self {
-        Self { tier: Reverse(tier), priority: Reverse(priority), order: JobId(id), job: JobId(id), choice: id }
+        Self {
+            tier: Reverse(tier),
+            priority: Reverse(priority),
+            order: JobId(id),
+            job: JobId(id),
+            choice: id,
+        }
     }
 
     pub fn new(tier: u16, waiting: &Waiting, choice: usize) -> Self {
@@ -135,7 +141,9 @@ impl Lane {
     }
 
     pub fn entries_from(&self, from: Rank) -> impl Iterator<Item = &Entry> {
-        self.chunks[self.chunk_of(from)..].iter().flat_map(move |chunk| &chunk.entries[chunk.position(from)..])
+        self.chunks[self.chunk_of(from)..]
+            .iter()
+            .flat_map(move |chunk| &chunk.entries[chunk.position(from)..])
     }
 
     /// The first entry at or after `from` whose demand is `hopeful`, which must hold of every lesser one too.

@@ -44,7 +44,8 @@ impl Level {
     pub fn of(machine: &Machine, shape: &Shape) -> Self {
         let least = Size::of(&shape.least());
         let whole = shape.eligible().iter().next().map_or(least, |node| Size::of(&machine.capacity(node)));
-        let by_memory = u64::from(least.memory) * u64::from(whole.cpus) > u64::from(least.cpus) * u64::from(whole.memory);
+        let by_memory =
+            u64::from(least.memory) * u64::from(whole.cpus) > u64::from(least.cpus) * u64::from(whole.memory);
         match (shape.whole_nodes(), by_memory) {
             (true, _) => Self::Idle,
             (_, true) => Self::Memory(power_below(least.memory)),

@@ -29,7 +29,8 @@ pub fn licenses_of<'a>(machine: &'a Machine, holding: &'a Holding) -> impl Itera
 }
 
 fn fences(machine: &Machine, holding: &Holding) -> bool {
-    let by_partition = machine.partition_id(&holding.partition).is_some_and(|id| machine.partition(id).exclusive_user);
+    let by_partition =
+        machine.partition_id(&holding.partition).is_some_and(|id| machine.partition(id).exclusive_user);
     by_partition || holding.allocation.sharing == Sharing::SameUser
 }
 

@@ -76,7 +76,9 @@ impl Outlook {
         self.findings.planned_nodes.get_or_init(|| {
             let Situation { ledger, nodes, now, .. } = &self.situation;
             let has_free = |&node: &NodeId| ledger.free(node).cpus() > 0;
-            if self.situation.open_lanes().next().is_none() || !nodes.usable.iter().any(|node| has_free(&node)) {
+            if self.situation.open_lanes().next().is_none()
+                || !nodes.usable.iter().any(|node| has_free(&node))
+            {
                 return NodeSet::default();
             }
             let draft = self.draft(*now, Rank::LAST);

@@ -55,7 +55,12 @@ impl Missed {
 
 impl Pass {
     pub fn new() -> Self {
-        Self { hopefuls: Agenda::new(), misses: HashMap::default(), first_passed: Rank::LAST, may_shift: false }
+        Self {
+            hopefuls: Agenda::new(),
+            misses: HashMap::default(),
+            first_passed: Rank::LAST,
+            may_shift: false,
+        }
     }
 
     pub fn begin(&mut self, situation: &Situation, occupancy: &Occupancy) {
@@ -67,7 +72,14 @@ impl Pass {
         }
     }
 
-    pub fn admit(&mut self, situation: &Situation, occupancy: &Occupancy, shape: &ShapeRef, rank: Rank, key: LaneKey) {
+    pub fn admit(
+        &mut self,
+        situation: &Situation,
+        occupancy: &Occupancy,
+        shape: &ShapeRef,
+        rank: Rank,
+        key: LaneKey,
+    ) {
         if present::may_fit(situation, occupancy, shape) {
             self.hopefuls.insert((rank, key));
         } else {
@@ -82,7 +94,9 @@ impl Pass {
     pub fn step(&mut self, situation: &Situation, occupancy: &Occupancy, plan: &mut Plan) -> Outcome {
         let Some(&(rank, key)) = self.hopefuls.first() else { return Outcome::Finished };
         let lane = situation.queue.lane(key);
-        let Some((lane, entry)) = lane.and_then(|lane| Some((lane, self.next_in(situation, occupancy, key, lane, rank)?))) else {
+        let Some((lane, entry)) =
+            lane.and_then(|lane| Some((lane, self.next_in(situation, occupancy, key, lane, rank)?)))
+        else {
             self.hopefuls.pop_first();
             return Outcome::Worked(0);
         };
@@ -90,7 +104,11 @@ impl Pass {
             return self.move_on(entry.rank, 0);
         }
         let ask = Ask::of(&situation.machine, situation.now, entry);
-        let missed = Missed { lane: key, owner: plan.depends_on(occupancy, key, ask.owner), picky: ask.picky_until.is_some() };
+        let missed = Missed {
+            lane: key,
+            owner: plan.depends_on(occupancy, key, ask.owner),
+            picky: ask.picky_until.is_some(),
+        };
         if ask.latest_start() < situation.now || self.has_missed(missed, entry.demand) {
             return self.pass_over(rank, 1);
         }
@@ -142,7 +160,8 @@ impl Pass {
     /// Records the least demand that fails like this one, so that it rules out as much of the lane as it can.
     fn note_miss(&mut self, missed: Missed, lane: &Lane, ask: &Ask, fits: impl Fn(&Ask) -> bool) {
         let (lenient, shape, span) = (ask.lenient(), &lane.leanest, lane.shortest);
-        let lesser = [Ask { shape, span, ..lenient }, Ask { shape, ..lenient }, Ask { span, ..lenient }, lenient];
+        let lesser =
+            [Ask { shape, span, ..lenient }, Ask { shape, ..lenient }, Ask { span, ..lenient }, lenient];
         let same = |other: &Ask| !missed.picky && other.demand() == ask.demand();
         let (missed, demand) = match lesser.iter().find(|other| same(other) || !fits(other)) {
             Some(other) => (Missed { picky: false, ..missed }, other.demand()),
@@ -164,7 +183,10 @@ impl Pass {
         placement: &Placement,
     ) -> Outcome {
         let rank = entry.rank.of_job();
-        if self.first_passed < rank && !plan.is_complete_before(rank) && (plan.has_begun() || is_contested(situation, rank, ask.shape)) {
+        if self.first_passed < rank
+            && !plan.is_complete_before(rank)
+            && (plan.has_begun() || is_contested(situation, rank, ask.shape))
+        {
             return Outcome::Worked(reserve_towards(situation, occupancy, plan, rank));
         }
         self.may_shift = plan.binding().len() == 1 && situation.machine.node_count() > 1;
@@ -184,8 +206,13 @@ fn is_contested(situation: &Situation, rank: Rank, shape: &ShapeRef) -> bool {
 }
 
 pub fn competes(situation: &Situation, ahead: &ShapeRef, behind: &ShapeRef) -> bool {
-    let nodes = if backfills(situation) { ahead.nodes() } else { situation.machine.partition_nodes(ahead.partition()) };
-    let shared = |&(license, _): &(LicenseId, u32)| behind.licenses().iter().any(|&(other, _)| other == license);
+    let nodes = if backfills(situation) {
+        ahead.nodes()
+    } else {
+        situation.machine.partition_nodes(ahead.partition())
+    };
+    let shared =
+        |&(license, _): &(LicenseId, u32)| behind.licenses().iter().any(|&(other, _)| other == license);
     !nodes.is_disjoint(behind.nodes()) || ahead.licenses().iter().any(shared)
 }
 

@@ -153,7 +153,8 @@ impl Plan {
             return 0;
         }
         let wanting = self.copies_of(entry.waiting.job) < entry.waiting.copies;
-        let Some(reservation) = wanting.then(|| self.find(situation, occupancy, entry, NEVER)).flatten() else {
+        let Some(reservation) = wanting.then(|| self.find(situation, occupancy, entry, NEVER)).flatten()
+        else {
             let leanest = Ask { shape: &lane.leanest, ..Ask::of(&situation.machine, situation.now, entry) };
             if !wanting || situation.could_ever_fit(&leanest) {
                 self.line.insert((rank.next(), key));
@@ -209,7 +210,8 @@ impl Plan {
         for ((rank, _), choice) in places(&situation.machine, waiting).zip(&waiting.choices) {
             if rank.tier == entry.rank.tier && situation.is_open(choice.shape.partition()) {
                 let ask = Ask::new(&situation.machine, situation.now, waiting, choice);
-                if let Some(slot) = self.earliest(situation, occupancy, &ask, latest.min(ask.latest_start())) {
+                if let Some(slot) = self.earliest(situation, occupancy, &ask, latest.min(ask.latest_start()))
+                {
                     latest = Time(slot.start.0 - 1);
                     best = Some((ask, slot));
                 }
@@ -217,7 +219,14 @@ impl Plan {
         }
         let (ask, Slot { start, placement }) = best?;
         let end = booked_end(start.max(situation.now), self.grant(situation.now, &ask, start, &placement));
-        Some(Reservation { job: waiting.job, rank: entry.rank, shape: ask.shape.clone(), start, end, placement })
+        Some(Reservation {
+            job: waiting.job,
+            rank: entry.rank,
+            shape: ask.shape.clone(),
+            start,
+            end,
+            placement,
+        })
     }
 
     /// The time limit of a job that starts there: as much of its own as delays nobody and meets its deadline.
@@ -225,17 +234,25 @@ impl Plan {
         if ask.span == ask.limit.into() {
             return ask.limit;
         }
-        let gap_end = self.begun.then(|| self.calendar.lasts_until(start, claims(placement), ask.shape.licenses()));
+        let gap_end =
+            self.begun.then(|| self.calendar.lasts_until(start, claims(placement), ask.shape.licenses()));
         match gap_end.unwrap_or(NEVER).min(ask.deadline) {
             NEVER => ask.limit,
             end => ask.shortened(end.since(start.max(now))),
         }
     }
 
-    fn earliest(&mut self, situation: &Situation, occupancy: &Occupancy, ask: &Ask, latest: Time) -> Option<Slot> {
+    fn earliest(
+        &mut self,
+        situation: &Situation,
+        occupancy: &Occupancy,
+        ask: &Ask,
+        latest: Time,
+    ) -> Option<Slot> {
         let key = LaneKey::of(ask.shape, ask.owner);
         let key = (key, self.depends_on(occupancy, key, ask.owner));
-        let known = self.bounds.get(&key).into_iter().flatten().filter(|(demand, _)| demand.within(ask.demand()));
+        let known =
+            self.bounds.get(&key).into_iter().flatten().filter(|(demand, _)| demand.within(ask.demand()));
         let turn = self.turns.get(&ask.shape.partition()).copied();
         let from = known.map(|&(_, start)| start).chain(turn).fold(situation.now, Time::max);
         if from > latest {
@@ -266,11 +283,13 @@ impl Plan {
         }
         let from = from.max(just_after(situation.now));
         let mut between = |ask: &Ask, from, latest| {
-            Search { situation, calendar: &self.calendar, indexes: &mut self.indexes, ask, latest }.earliest(from)
+            Search { situation, calendar: &self.calendar, indexes: &mut self.indexes, ask, latest }
+                .earliest(from)
         };
         match ask.picky_until {
             None => between(ask, from, latest),
-            Some(until) => between(ask, from, latest.min(until)).or_else(|| between(&ask.lenient(), from.max(until), latest)),
+            Some(until) => between(ask, from, latest.min(until))
+                .or_else(|| between(&ask.lenient(), from.max(until), latest)),
         }
     }
 }

@@ -189,8 +189,11 @@ impl Planner {
     }
 
     pub fn set_end(&mut self, job: JobId, until: Option<Time>) {
-        let Some(holding) = self.situation.holdings.get(&job).filter(|holding| holding.until != until) else { return };
-        let (later, moved) = (held_end(until) > held_end(holding.until), Holding { until, ..holding.clone() });
+        let Some(holding) = self.situation.holdings.get(&job).filter(|holding| holding.until != until) else {
+            return;
+        };
+        let (later, moved) =
+            (held_end(until) > held_end(holding.until), Holding { until, ..holding.clone() });
         self.occupancy.remove(&self.situation, job, holding);
         self.occupancy.add(&self.situation, job, &moved);
         self.situation.holdings.insert(job, moved);
@@ -228,7 +231,11 @@ impl Planner {
         if before != state {
             Arc::make_mut(&mut self.situation.nodes).set(node, state);
             self.occupancy.vacancy.review(&self.situation, node);
-            self.changed(if [before, state].contains(&Availability::Out) { Validity::Broken } else { Validity::Current });
+            self.changed(if [before, state].contains(&Availability::Out) {
+                Validity::Broken
+            } else {
+                Validity::Current
+            });
         }
     }
 

@@ -31,7 +31,8 @@ pub fn fit(situation: &Situation, occupancy: &Occupancy, plan: &Plan, ask: &Ask)
         let wishes = Wishes { prefer, fill_first: Some(&occupancy.vacancy.started), ..ask.wishes() };
         ask.shape.place(&situation.machine, candidates, free, wishes)
     };
-    let preferred = ask.shape.has_prefer().then(|| waking_fewest(situation, &candidates, |nodes| place(nodes, true)));
+    let preferred =
+        ask.shape.has_prefer().then(|| waking_fewest(situation, &candidates, |nodes| place(nodes, true)));
     preferred.flatten().or_else(|| waking_fewest(situation, &candidates, |nodes| place(nodes, false)))
 }
 

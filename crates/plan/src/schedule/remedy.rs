@@ -72,18 +72,22 @@ impl Trials<'_> {
     fn time_limit(&self) -> Option<Remedy> {
         let asked = TimeLimit::from(self.ask.span).finite().map_or(u32::MAX, |span| span.0).div_ceil(60);
         let limit = |minutes| Seconds::from_minutes(minutes as u32);
-        let works = |minutes| self.starts(&Ask { span: TimeLimit::Finite(limit(minutes)).into(), ..self.ask });
+        let works =
+            |minutes| self.starts(&Ask { span: TimeLimit::Finite(limit(minutes)).into(), ..self.ask });
         largest_below(asked.into(), works).map(limit).map(Remedy::TimeLimit)
     }
 
     fn counts(&self) -> [Option<Remedy>; 4] {
         let Resources { nodes, tasks, tasks_per_node, cpus_per_task, .. } = *self.asked;
-        let set_nodes = |request: &mut Resources, count| request.nodes = Some(NodeRange { min: count, max: count });
+        let set_nodes =
+            |request: &mut Resources, count| request.nodes = Some(NodeRange { min: count, max: count });
         [
             self.cut(nodes.map(|range| range.min), set_nodes).map(Remedy::Nodes),
             self.cut(tasks, |request, count| request.tasks = Some(count)).map(Remedy::Tasks),
-            self.cut(tasks_per_node, |request, count| request.tasks_per_node = Some(count)).map(Remedy::TasksPerNode),
-            self.cut(cpus_per_task, |request, count| request.cpus_per_task = Some(count)).map(Remedy::CpusPerTask),
+            self.cut(tasks_per_node, |request, count| request.tasks_per_node = Some(count))
+                .map(Remedy::TasksPerNode),
+            self.cut(cpus_per_task, |request, count| request.cpus_per_task = Some(count))
+                .map(Remedy::CpusPerTask),
         ]
     }
 

@@ -24,7 +24,6 @@ pub struct Search<'a> {
     pub latest: Time,
 }
 
-
 impl Search<'_> {
     pub fn earliest(&mut self, mut from: Time) -> Option<Slot> {
         let licensed = |start| self.calendar.licenses_from(start, self.ask.span, self.ask.shape.licenses());
@@ -41,7 +40,9 @@ impl Search<'_> {
     fn earliest_on_nodes(&mut self, from: Time) -> Option<Slot> {
         let (start, offers) = self.sweep(from)?;
         let chosen = self.best_of(&offers);
-        let on = |offers: &[Offer]| self.try_between(start, start, &offers.iter().map(|offer| offer.node).collect());
+        let on = |offers: &[Offer]| {
+            self.try_between(start, start, &offers.iter().map(|offer| offer.node).collect())
+        };
         let placement = on(chosen).or_else(|| on(Some(&offers).filter(|all| all.len() > chosen.len())?));
         placement.map(|placement| Slot { start, placement }).or_else(|| self.bisect(start))
     }
@@ -75,7 +76,8 @@ impl Search<'_> {
     fn bisect(&self, from: Time) -> Option<Slot> {
         let nodes = self.situation.usable_for(self.ask);
         let steps = nodes.iter().flat_map(|node| self.calendar.node(node).steps_from(from));
-        let mut moments: Vec<Time> = steps.map(|step| step.from.max(from)).filter(|&at| at <= self.latest).collect();
+        let mut moments: Vec<Time> =
+            steps.map(|step| step.from.max(from)).filter(|&at| at <= self.latest).collect();
         moments.sort_unstable();
         moments.dedup();
         let (mut rest, mut stride) = (&moments[..], 1);

@@ -45,7 +45,8 @@ impl ShapeRef {
     fn new(machine: &Machine, shape: Shape, resources: Shared<Resources>, family: Arc<Family>) -> Self {
         let required = Some(shape.required()).filter(|required| required.len() >= shape.max_nodes() as usize);
         let pinned: Option<NodeSet> = required.map(|required| required.iter().copied().collect());
-        let is_choosy = pinned.as_ref().unwrap_or(shape.eligible()).len() <= machine.node_count() as u32 / CHOOSY;
+        let is_choosy =
+            pinned.as_ref().unwrap_or(shape.eligible()).len() <= machine.node_count() as u32 / CHOOSY;
         let (level, least) = (Level::of(machine, &shape), Size::of(&shape.least()));
         Self(Arc::new(Interned { shape, resources, family, level, least, pinned, is_choosy }))
     }
@@ -55,7 +56,11 @@ impl ShapeRef {
     }
 
     /// A shape to try something out on, in a family that no queued job belongs to.
-    pub(super) fn trial(machine: &Machine, partition: PartitionId, request: Resources) -> Result<Self, Unfit> {
+    pub(super) fn trial(
+        machine: &Machine,
+        partition: PartitionId,
+        request: Resources,
+    ) -> Result<Self, Unfit> {
         let shape = Shape::new(machine, partition, &request)?;
         Ok(Self::new(machine, shape, request.into(), Arc::new(Family(0))))
     }

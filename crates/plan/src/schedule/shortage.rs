@@ -70,7 +70,9 @@ impl Survey<'_> {
     }
 
     fn fitting(&self) -> impl Iterator<Item = (NodeId, Amounts)> {
-        self.free().filter(|(node, free)| self.ask.shape.fits_on(&self.situation.machine, *node, free, self.ask.owner))
+        self.free().filter(|(node, free)| {
+            self.ask.shape.fits_on(&self.situation.machine, *node, free, self.ask.owner)
+        })
     }
 
     fn cpus(&self, free: &Amounts) -> u64 {
@@ -79,7 +81,9 @@ impl Survey<'_> {
 
     fn on_each(&self) -> Vec<Shortage> {
         let least = self.ask.shape.least();
-        let most = |of: &dyn Fn(NodeId, &Amounts) -> u64| self.free().map(|(node, free)| of(node, &free)).max().unwrap_or(0);
+        let most = |of: &dyn Fn(NodeId, &Amounts) -> u64| {
+            self.free().map(|(node, free)| of(node, &free)).max().unwrap_or(0)
+        };
         let cpus = short(Resource::Cpus, true, least.cpus().into(), most(&|_, free| self.cpus(free)));
         let memory = short(Resource::Memory, true, least.memory().0, most(&|_, free| free.memory().0));
         cpus.into_iter().chain(memory).collect()

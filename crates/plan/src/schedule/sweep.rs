@@ -73,7 +73,13 @@ impl Supply {
 }
 
 impl<'a> Sweep<'a> {
-    pub fn new(machine: &'a Machine, calendar: &'a Calendar, holes: &'a mut Holes, ask: &'a Ask, from: Time) -> Self {
+    pub fn new(
+        machine: &'a Machine,
+        calendar: &'a Calendar,
+        holes: &'a mut Holes,
+        ask: &'a Ask,
+        from: Time,
+    ) -> Self {
         Self {
             machine,
             calendar,
@@ -109,7 +115,8 @@ impl<'a> Sweep<'a> {
         loop {
             let (moment, _) = self.peek().filter(|&(moment, _)| moment <= latest)?;
             self.look();
-            let settled = self.looks.peek().is_none_or(|next| (next.0.0, next.0.1) != (moment, Look::Standing));
+            let settled =
+                self.looks.peek().is_none_or(|next| (next.0.0, next.0.1) != (moment, Look::Standing));
             if settled && self.has_enough() {
                 return Some(moment);
             }
@@ -146,7 +153,8 @@ impl<'a> Sweep<'a> {
     fn peek(&mut self) -> Option<(Time, Look)> {
         if self.upcoming.is_none() {
             let Ask { shape, span, .. } = *self.ask;
-            let wanted = Wanted { span, end: self.from + span, least: shape.least_size(), nodes: shape.nodes() };
+            let wanted =
+                Wanted { span, end: self.from + span, least: shape.least_size(), nodes: shape.nodes() };
             self.upcoming = self.holes.next(self.machine, self.calendar, &mut self.cursor, &wanted);
         }
         let due = self.looks.peek().map(|&Reverse((moment, look, _))| (moment, look));
@@ -197,10 +205,19 @@ impl<'a> Sweep<'a> {
         let within = steps.partition_point(|step| step.from < moment + span);
         let (mut room, mut tightest) = (u32::MAX, 0);
         for index in (0..within).rev() {
-            (room, tightest) = [(room, tightest), (room_in(index), index)].into_iter().min_by_key(|found| found.0).unwrap_or_default();
+            (room, tightest) = [(room, tightest), (room_in(index), index)]
+                .into_iter()
+                .min_by_key(|found| found.0)
+                .unwrap_or_default();
             if room == 0 {
                 let opens = (index + 1..steps.len()).take_while(|&later| steps[later].from <= last_start);
-                return (0, opens.into_iter().find(|&later| room_in(later) > 0).map_or(NEVER, |later| steps[later].from));
+                return (
+                    0,
+                    opens
+                        .into_iter()
+                        .find(|&later| room_in(later) > 0)
+                        .map_or(NEVER, |later| steps[later].from),
+                );
             }
         }
         let rises = steps.get(tightest + 1).map_or(NEVER, |step| step.from);

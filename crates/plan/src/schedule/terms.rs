@@ -54,7 +54,9 @@ pub enum Progress {
     Start(Start),
     More,
     /// Nothing starts until an input arrives or the time is `wake`.
-    Settled { wake: Option<Time> },
+    Settled {
+        wake: Option<Time>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -67,7 +67,8 @@ impl<T: Copy + AddAssign + SubAssign> Timeline<T> {
         std::iter::from_fn(move || {
             let mut in_time = rest.iter().take_while(|step| step.from < until);
             rest = &rest[in_time.position(|step| enough(&step.free))?..];
-            let length = rest[1..].iter().position(|step| !enough(&step.free)).map_or(rest.len(), |at| at + 1);
+            let length =
+                rest[1..].iter().position(|step| !enough(&step.free)).map_or(rest.len(), |at| at + 1);
             let stretch;
             (stretch, rest) = rest.split_at(length);
             Some((stretch, rest.first().map_or(NEVER, |step| step.from)))

@@ -75,11 +75,14 @@ impl Vacancy {
     /// The sets that every node of a placement has to be in.
     fn rungs(&self, shape: &ShapeRef) -> impl Iterator<Item = &Rung> {
         let Size { cpus, memory } = shape.least_size();
-        [shape.whole_nodes().then_some(&self.idle), self.cpus.with(cpus.max(1)), self.memory.with(memory)].into_iter().flatten()
+        [shape.whole_nodes().then_some(&self.idle), self.cpus.with(cpus.max(1)), self.memory.with(memory)]
+            .into_iter()
+            .flatten()
     }
 
     pub fn may_hold(&self, shape: &ShapeRef) -> bool {
-        self.total_cpus >= shape.min_cpus().into() && self.rungs(shape).all(|rung| rung.count >= shape.min_nodes())
+        self.total_cpus >= shape.min_cpus().into()
+            && self.rungs(shape).all(|rung| rung.count >= shape.min_nodes())
     }
 
     pub fn candidates(&self, shape: &ShapeRef) -> NodeSet {

@@ -10,7 +10,8 @@ const FOUR: &str = "NodeName=n[1-4] CPUs=4 RealMemory=8000";
 #[test]
 fn cores_that_no_reservation_needs_are_free_for_any_length_of_time() {
     let mut cluster = Cluster::new("NodeName=n1 CPUs=8 RealMemory=8000");
-    let jobs = [(4, 60), (6, 60), (3, 120), (2, 120)].map(|(count, limit)| cluster.submit(cpus(count), minutes(limit)));
+    let jobs = [(4, 60), (6, 60), (3, 120), (2, 120)]
+        .map(|(count, limit)| cluster.submit(cpus(count), minutes(limit)));
     assert_eq!(jobs.map(|job| cluster.runs(job)), [true, false, false, true]);
 }
 
@@ -27,7 +28,9 @@ fn a_reservation_holds_however_far_ahead_it_is() {
 
 #[test]
 fn a_stream_of_small_jobs_never_starves_a_wide_one() {
-    for (limit, seed) in [minutes(7 * 24 * 60), TimeLimit::Unlimited].into_iter().flat_map(|limit| [(limit, 1), (limit, 2)]) {
+    for (limit, seed) in
+        [minutes(7 * 24 * 60), TimeLimit::Unlimited].into_iter().flat_map(|limit| [(limit, 1), (limit, 2)])
+    {
         let (mut cluster, mut rng) = (Cluster::new(FOUR), fastrand::Rng::with_seed(seed));
         cluster.submit_with("main", cpus(1), limit, |job| job.copies = 1000);
         let wide = cluster.submit_with("main", whole(2), limit, |job| job.priority = 9);
@@ -72,16 +75,19 @@ fn each_end_starts_the_next_of_many_equal_jobs_without_a_reservation() {
 #[test]
 fn licences_are_reserved_like_anything_else() {
     let mut cluster = Cluster::new(&format!("Licenses=solver:4\n{FOUR}"));
-    let [_, all, long, short] =
-        [(2, 60), (4, 60), (1, 90), (1, 30)].map(|(count, limit)| cluster.submit(licensed(count, cpus(1)), minutes(limit)));
+    let [_, all, long, short] = [(2, 60), (4, 60), (1, 90), (1, 30)]
+        .map(|(count, limit)| cluster.submit(licensed(count, cpus(1)), minutes(limit)));
     assert!(cluster.runs(short) && !cluster.runs(long));
     assert_eq!((cluster.reason(all), cluster.start_of(all)), (Reason::Licenses, Some(after(60))));
 }
 
 #[test]
 fn a_job_with_less_memory_is_found_among_its_kind() {
-    let mut cluster = Cluster::new("SchedulerParameters=bf_reservations=1\nNodeName=n1 CPUs=8 RealMemory=8000");
-    let mut submit = |memory| cluster.submit(Resources { memory: Some(Memory::PerNode(MiB(memory))), ..cpus(1) }, minutes(5));
+    let mut cluster =
+        Cluster::new("SchedulerParameters=bf_reservations=1\nNodeName=n1 CPUs=8 RealMemory=8000");
+    let mut submit = |memory| {
+        cluster.submit(Resources { memory: Some(Memory::PerNode(MiB(memory))), ..cpus(1) }, minutes(5))
+    };
     let [_, _, _, first, last] = [7000, 1001, 5000, 1000, 1].map(&mut submit);
     assert!(cluster.runs(first) && !cluster.runs(last));
 }
@@ -131,7 +137,8 @@ fn the_first_blocked_job_of_each_partition_is_reserved_beyond_the_quota() {
     let mut cluster = Cluster::new(&format!("SchedulerParameters=bf_reservations=1\n{FOUR}\n{partitions}"));
     for name in ["a", "b"] {
         let jobs = [(cpus(4), 10), (whole(2), 10), (cpus(1), 60)];
-        let [.., long] = jobs.map(|(request, limit)| cluster.submit_with(name, request, minutes(limit), |_| ()));
+        let [.., long] =
+            jobs.map(|(request, limit)| cluster.submit_with(name, request, minutes(limit), |_| ()));
         assert!(!cluster.runs(long), "in {name}");
     }
 }
@@ -149,7 +156,8 @@ fn without_backfill_no_job_passes_a_blocked_one_on_its_nodes() {
 #[test]
 fn a_job_waits_for_its_switches_no_longer_than_it_said() {
     let tree = "SwitchName=a Nodes=n[1-2]\nSwitchName=b Nodes=n[3-4]\nSwitchName=top Switches=a,b";
-    let mut cluster = Cluster::with_files(&format!("TopologyPlugin=topology/tree\n{FOUR}"), &[("topology.conf", tree)]);
+    let mut cluster =
+        Cluster::with_files(&format!("TopologyPlugin=topology/tree\n{FOUR}"), &[("topology.conf", tree)]);
     cluster.submit(on("n1,n3", whole(2)), minutes(60));
     let switches = Some(Switches { count: 1, wait: Some(Seconds(120)) });
     let job = cluster.submit(Resources { switches, ..whole(2) }, minutes(5));
@@ -161,8 +169,10 @@ fn a_job_waits_for_its_switches_no_longer_than_it_said() {
 
 #[test]
 fn a_preference_is_met_if_it_can_be_and_never_waited_for() {
-    let mut cluster = Cluster::new("NodeName=n1 CPUs=4 RealMemory=8000\nNodeName=n2 CPUs=4 RealMemory=8000 Features=fast");
-    let jobs = [(); 2].map(|()| cluster.submit(Resources { prefer: Some("fast".into()), ..cpus(4) }, minutes(5)));
+    let mut cluster =
+        Cluster::new("NodeName=n1 CPUs=4 RealMemory=8000\nNodeName=n2 CPUs=4 RealMemory=8000 Features=fast");
+    let jobs =
+        [(); 2].map(|()| cluster.submit(Resources { prefer: Some("fast".into()), ..cpus(4) }, minutes(5)));
     assert_eq!(jobs.map(|job| cluster.nodes_of(job)), [["n2"], ["n1"]]);
 }
 
@@ -179,7 +189,8 @@ fn ready_nodes_are_filled_first_then_booting_ones_then_sleeping_ones() {
 fn a_job_that_needs_a_node_that_is_out_idles_no_other() {
     let mut cluster = Cluster::new(TWO);
     cluster.set_node("n2", Availability::Out);
-    let [wide, small, next] = [whole(2), cpus(4), cpus(4)].map(|request| cluster.submit(request, minutes(60)));
+    let [wide, small, next] =
+        [whole(2), cpus(4), cpus(4)].map(|request| cluster.submit(request, minutes(60)));
     let out = cluster.planner.machine().node_id("n2").into_iter().collect();
     assert!(cluster.runs(small));
     assert_eq!((cluster.reason(wide), cluster.start_of(wide)), (Reason::NodesUnavailable(out), None));

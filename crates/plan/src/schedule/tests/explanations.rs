@@ -15,7 +15,8 @@ fn short(resource: Resource, per_node: bool, needed: u64, free: u64) -> Shortage
 #[test]
 fn a_job_short_of_cpus_is_told_who_has_them_and_how_many_would_do() {
     let mut cluster = Cluster::new("NodeName=n1 CPUs=8 RealMemory=8000");
-    let [_, holder, job] = [(2, 90), (3, 60), (6, 60)].map(|(count, limit)| cluster.submit(cpus(count), minutes(limit)));
+    let [_, holder, job] =
+        [(2, 90), (3, 60), (6, 60)].map(|(count, limit)| cluster.submit(cpus(count), minutes(limit)));
     let facts = explain(&cluster, job);
     assert_eq!(facts.shortages, [short(Resource::Cpus, true, 6, 3)]);
     assert_eq!(facts.holders, [Holder { job: holder, owner: Uid(1000), until: Some(after(60)) }]);
@@ -28,12 +29,18 @@ fn a_job_behind_a_reservation_is_told_the_limit_that_would_start_it() {
     cluster.submit(cpus(4), minutes(120));
     let wide = cluster.submit(whole(2), minutes(60));
     let facts = explain(&cluster, wide);
-    assert_eq!((facts.shortages, facts.remedies), (vec![short(Resource::IdleNodes, false, 2, 1)], vec![Remedy::Nodes(1)]));
+    assert_eq!(
+        (facts.shortages, facts.remedies),
+        (vec![short(Resource::IdleNodes, false, 2, 1)], vec![Remedy::Nodes(1)])
+    );
     for limit in [minutes(600), TimeLimit::Unlimited] {
         let job = cluster.submit(cpus(1), limit);
         let facts = explain(&cluster, job);
         assert_eq!((facts.ahead[0].job, facts.ahead[0].start), (wide, Some(after(120))));
-        assert_eq!((facts.shortages, facts.remedies), (vec![], vec![Remedy::TimeLimit(Seconds::from_minutes(120))]));
+        assert_eq!(
+            (facts.shortages, facts.remedies),
+            (vec![], vec![Remedy::TimeLimit(Seconds::from_minutes(120))])
+        );
     }
     let shorter = cluster.submit(cpus(1), minutes(120));
     assert!(cluster.runs(shorter));
@@ -41,14 +48,23 @@ fn a_job_behind_a_reservation_is_told_the_limit_that_would_start_it() {
 
 #[test]
 fn memory_devices_and_licences_are_each_named_when_short() {
-    let mut cluster = Cluster::new("Licenses=solver:4\nGresTypes=gpu\nNodeName=n1 CPUs=8 RealMemory=8000 Gres=gpu:4");
+    let mut cluster =
+        Cluster::new("Licenses=solver:4\nGresTypes=gpu\nNodeName=n1 CPUs=8 RealMemory=8000 Gres=gpu:4");
     let memory = |figure| Resources { memory: Some(Memory::PerNode(MiB(figure))), ..cpus(1) };
     let gpus = |count| GresRequest { name: "gpu".into(), kind: None, count, per: GresScope::Node };
     cluster.submit(Resources { gres: vec![gpus(3)], ..licensed(2, memory(5000)) }, minutes(60));
     let cases = [
         (memory(4000), short(Resource::Memory, true, 4000, 3000), Remedy::Memory(Memory::PerNode(MiB(3000)))),
-        (Resources { gres: vec![gpus(2)], ..cpus(1) }, short(Resource::Nodes, false, 1, 0), Remedy::Gres(gpus(1))),
-        (licensed(3, cpus(1)), short(Resource::License("solver".into()), false, 3, 2), Remedy::License("solver".into(), 2)),
+        (
+            Resources { gres: vec![gpus(2)], ..cpus(1) },
+            short(Resource::Nodes, false, 1, 0),
+            Remedy::Gres(gpus(1)),
+        ),
+        (
+            licensed(3, cpus(1)),
+            short(Resource::License("solver".into()), false, 3, 2),
+            Remedy::License("solver".into(), 2),
+        ),
     ];
     for (request, shortage, remedy) in cases {
         let job = cluster.submit(request, minutes(10));

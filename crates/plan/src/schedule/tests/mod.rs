@@ -40,7 +40,11 @@ fn cpus(count: u32) -> Resources {
 }
 
 fn whole(nodes: u32) -> Resources {
-    Resources { nodes: Some(NodeRange { min: nodes, max: nodes }), sharing: Sharing::Exclusive, ..Default::default() }
+    Resources {
+        nodes: Some(NodeRange { min: nodes, max: nodes }),
+        sharing: Sharing::Exclusive,
+        ..Default::default()
+    }
 }
 
 fn on(nodes: &str, request: Resources) -> Resources {
@@ -58,7 +62,9 @@ impl Cluster {
 
     /// With every node ready, and a partition `main` of them all.
     fn with_files(conf: &str, files: &[(&str, &str)]) -> Self {
-        let conf = format!("ClusterName=test\nSlurmctldHost=head\nDefMemPerCPU=1\n{conf}\nPartitionName=main Nodes=ALL");
+        let conf = format!(
+            "ClusterName=test\nSlurmctldHost=head\nDefMemPerCPU=1\n{conf}\nPartitionName=main Nodes=ALL"
+        );
         let machine = Arc::new(Machine::new(Arc::new(Config::from_text(&conf, files).unwrap())));
         let mut planner = Planner::new(Arc::clone(&machine));
         machine.nodes().for_each(|node| planner.set_node(machine.node_name(node), Availability::Ready));
@@ -77,7 +83,17 @@ impl Cluster {
         let shapes = partitions.split(',').filter_map(|name| self.planner.admit(&request, name).ok());
         let choices = shapes.map(|shape| Choice { shape, time_limit }).collect();
         let (owner, since) = (Uid(1000), self.now);
-        Waiting { job, owner, priority: 1, order: job, since, copies: 1, time_min: None, deadline: None, choices }
+        Waiting {
+            job,
+            owner,
+            priority: 1,
+            order: job,
+            since,
+            copies: 1,
+            time_min: None,
+            deadline: None,
+            choices,
+        }
     }
 
     fn enqueue(&mut self, waiting: Waiting) {
@@ -89,7 +105,13 @@ impl Cluster {
         self.submit_with("main", request, limit, |_| ())
     }
 
-    fn submit_with(&mut self, to: &str, request: Resources, limit: TimeLimit, edit: impl Fn(&mut Waiting)) -> JobId {
+    fn submit_with(
+        &mut self,
+        to: &str,
+        request: Resources,
+        limit: TimeLimit,
+        edit: impl Fn(&mut Waiting),
+    ) -> JobId {
         let mut waiting = self.draft(to, request, limit);
         assert!(!waiting.choices.is_empty(), "refused");
         edit(&mut waiting);

@@ -62,13 +62,21 @@ impl<'a> Naive<'a> {
         let Start { allocation, partition, time_limit, .. } = start;
         let machine = self.machine;
         let claim = |share| machine.amounts_of(owner, machine.partition_id(partition), allocation, share);
-        let claims = allocation.nodes.iter().map(|share| (machine.node_id(&share.node).unwrap(), claim(share)));
-        let licenses = allocation.licenses.iter().map(|one| (machine.license_id(&one.name).unwrap(), one.count));
+        let claims =
+            allocation.nodes.iter().map(|share| (machine.node_id(&share.node).unwrap(), claim(share)));
+        let licenses =
+            allocation.licenses.iter().map(|one| (machine.license_id(&one.name).unwrap(), one.count));
         self.book(self.now, time_limit.end(self.now).unwrap_or(NEVER), claims.collect(), licenses.collect());
     }
 
     /// Panics unless all of it is free.
-    fn book(&mut self, start: Time, end: Time, claims: Vec<(NodeId, Amounts)>, licenses: Vec<(LicenseId, u32)>) {
+    fn book(
+        &mut self,
+        start: Time,
+        end: Time,
+        claims: Vec<(NodeId, Amounts)>,
+        licenses: Vec<(LicenseId, u32)>,
+    ) {
         for (node, claim) in &claims {
             assert!(self.usable.contains(*node), "{node:?} is out");
             assert!(self.free(*node, start, end).covers(claim), "{node:?} is overbooked");
@@ -78,26 +86,27 @@ impl<'a> Naive<'a> {
     }
 
     /// The least of `left` at any moment of a stretch, given the bookings that `matter` and last over that moment.
-    fn moments<T>(
-        &self,
-        (start, end): (Time, Time),
-        matters: impl Fn(&Booking) -> Option<T>,
-    ) -> Vec<Vec<T>> {
-        let bookings: Vec<&Booking> = self.bookings.iter().filter(|booking| matters(booking).is_some()).collect();
+    fn moments<T>(&self, (start, end): (Time, Time), matters: impl Fn(&Booking) -> Option<T>) -> Vec<Vec<T>> {
+        let bookings: Vec<&Booking> =
+            self.bookings.iter().filter(|booking| matters(booking).is_some()).collect();
         let moments = bookings.iter().map(|booking| booking.start).filter(|&at| start < at && at < end);
         let over = |at| bookings.iter().filter(move |booking| booking.start <= at && at < booking.end);
         moments.chain([start]).map(|at| over(at).filter_map(|booking| matters(booking)).collect()).collect()
     }
 
     fn free(&self, node: NodeId, start: Time, end: Time) -> Amounts {
-        let here = |booking: &Booking| booking.claims.iter().find(|claim| claim.0 == node).map(|claim| claim.1);
-        let left = |claims: Vec<Amounts>| claims.into_iter().fold(self.machine.capacity(node), |free, one| free - one);
+        let here =
+            |booking: &Booking| booking.claims.iter().find(|claim| claim.0 == node).map(|claim| claim.1);
+        let left = |claims: Vec<Amounts>| {
+            claims.into_iter().fold(self.machine.capacity(node), |free, one| free - one)
+        };
         self.moments((start, end), here).into_iter().map(left).reduce(Amounts::min).unwrap()
     }
 
     fn has_licenses(&self, licenses: &[(LicenseId, u32)], start: Time, end: Time) -> bool {
         licenses.iter().all(|&(license, count)| {
-            let held = |booking: &Booking| booking.licenses.iter().find(|one| one.0 == license).map(|one| one.1);
+            let held =
+                |booking: &Booking| booking.licenses.iter().find(|one| one.0 == license).map(|one| one.1);
             let mut moments = self.moments((start, end), held).into_iter();
             moments.all(|held| held.iter().sum::<u32>() + count <= self.machine.license_total(license))
         })
@@ -108,7 +117,8 @@ impl<'a> Naive<'a> {
     }
 
     pub fn fits(&self, waiting: &Waiting, choice: &Choice, start: Time) -> bool {
-        let shortest = waiting.time_min.map_or(choice.time_limit, |min| choice.time_limit.min(TimeLimit::Finite(min)));
+        let shortest =
+            waiting.time_min.map_or(choice.time_limit, |min| choice.time_limit.min(TimeLimit::Finite(min)));
         let (end, shape) = (shortest.end(start).unwrap_or(NEVER), &choice.shape);
         let switches = self.patience(waiting, choice).is_some_and(|until| start < until);
         let wishes = Wishes { switches, ..Wishes::of(waiting.owner) };
@@ -120,7 +130,8 @@ impl<'a> Naive<'a> {
     pub fn earliest(&self, turn: &Turn) -> Option<Time> {
         let patience = turn.choices.iter().filter_map(|choice| self.patience(turn.waiting, choice));
         let ends = self.bookings.iter().map(|booking| booking.end).chain(patience);
-        let moments: std::collections::BTreeSet<Time> = ends.chain([self.now]).filter(|&at| at >= self.now).collect();
+        let moments: std::collections::BTreeSet<Time> =
+            ends.chain([self.now]).filter(|&at| at >= self.now).collect();
         moments.into_iter().find(|&at| turn.choices.iter().any(|choice| self.fits(turn.waiting, choice, at)))
     }
 }

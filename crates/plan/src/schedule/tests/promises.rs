@@ -29,7 +29,9 @@ fn random_cluster(rng: &mut Rng) -> Cluster {
         PartitionName=right Nodes=l[1-{large}]
         PartitionName=urgent Nodes=s1,l1 PriorityTier=5"
     );
-    let tree = format!("SwitchName=a Nodes=s[1-{small}]\nSwitchName=b Nodes=l[1-{large}]\nSwitchName=top Switches=a,b");
+    let tree = format!(
+        "SwitchName=a Nodes=s[1-{small}]\nSwitchName=b Nodes=l[1-{large}]\nSwitchName=top Switches=a,b"
+    );
     Cluster::with_files(&conf, &[("topology.conf", &tree)])
 }
 
@@ -120,7 +122,8 @@ fn check_reservations<'a>(
         if stop(&naive, &turn) {
             return naive;
         }
-        let (job, partitions) = (turn.waiting.job, turn.choices.iter().map(|choice| choice.shape.partition()));
+        let (job, partitions) =
+            (turn.waiting.job, turn.choices.iter().map(|choice| choice.shape.partition()));
         while made.iter().filter(|&&other| other == job).count() < turn.waiting.copies as usize
             && (made.len() < quota || partitions.clone().any(|partition| !served.contains(&partition)))
             && let Some(earliest) = naive.earliest(&turn)
@@ -161,7 +164,8 @@ fn check_settled(cluster: &Cluster) {
     });
     let mut seen = BTreeSet::new();
     for reservation in draft.plan.binding().iter().filter(|reservation| seen.insert(reservation.job)) {
-        let promised = forecast.get(reservation.job).filter(|planned| planned.binding).map(|planned| planned.start);
+        let promised =
+            forecast.get(reservation.job).filter(|planned| planned.binding).map(|planned| planned.start);
         assert_eq!(promised, Some(reservation.start).filter(|&start| start < HORIZON));
     }
 }

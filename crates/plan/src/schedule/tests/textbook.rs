@@ -32,10 +32,14 @@ fn textbook(log: &[Logged], quota: usize) -> Vec<u32> {
         let running = started.filter(|(job, start)| start + job.runs_for > now);
         let mut booked: Vec<_> = running.map(|(job, start)| (now, start + job.limit, job.size)).collect();
         let mut reserved = 0;
-        for (job, start) in log.iter().zip(&mut starts).filter(|(job, start)| start.is_none() && job.submitted <= now) {
-            let used = |at| booked.iter().filter(|one| (one.0..one.1).contains(&at)).map(|one| one.2).sum::<u32>();
+        for (job, start) in
+            log.iter().zip(&mut starts).filter(|(job, start)| start.is_none() && job.submitted <= now)
+        {
+            let used =
+                |at| booked.iter().filter(|one| (one.0..one.1).contains(&at)).map(|one| one.2).sum::<u32>();
             let fits = |&at: &u32| {
-                let changes = booked.iter().map(|one| one.0).filter(|change| (at..at + job.limit).contains(change));
+                let changes =
+                    booked.iter().map(|one| one.0).filter(|change| (at..at + job.limit).contains(change));
                 changes.chain([at]).all(|at| used(at) + job.size <= PROCESSORS)
             };
             let earliest = booked.iter().map(|one| one.1).chain([now]).filter(fits).min().unwrap();
@@ -57,15 +61,24 @@ fn moments(log: &[Logged]) -> std::ops::Range<u32> {
 }
 
 fn replay(log: &[Logged], nodes: u32, quota: usize) -> Vec<u32> {
-    let conf = format!("SchedulerParameters=bf_reservations={quota}\nNodeName=n[1-{nodes}] CPUs={} RealMemory=99", PROCESSORS / nodes);
+    let conf = format!(
+        "SchedulerParameters=bf_reservations={quota}\nNodeName=n[1-{nodes}] CPUs={} RealMemory=99",
+        PROCESSORS / nodes
+    );
     let mut cluster = Cluster::new(&conf);
     for now in moments(log) {
         cluster.now = after(now);
-        let end = |(at, start): &(Time, Start)| *at + Seconds::from_minutes(log[start.job.0 as usize - 1].runs_for);
-        let over: Vec<_> = cluster.starts.iter().filter(|one| end(one) == cluster.now).map(|one| one.1.job).collect();
+        let end =
+            |(at, start): &(Time, Start)| *at + Seconds::from_minutes(log[start.job.0 as usize - 1].runs_for);
+        let over: Vec<_> =
+            cluster.starts.iter().filter(|one| end(one) == cluster.now).map(|one| one.1.job).collect();
         over.into_iter().for_each(|job| cluster.release(job));
         for job in log.iter().filter(|job| job.submitted == now) {
-            let waiting = cluster.draft("main", Resources { tasks: Some(job.size), ..Default::default() }, minutes(job.limit));
+            let waiting = cluster.draft(
+                "main",
+                Resources { tasks: Some(job.size), ..Default::default() },
+                minutes(job.limit),
+            );
             cluster.enqueue(waiting);
         }
         cluster.settle();
