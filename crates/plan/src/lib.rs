@@ -1,4 +1,5 @@
 //! Placement, timelines and backfill.
 
 pub mod place;
+#[allow(clippy::type_complexity)]
 pub mod schedule;
