@@ -2,6 +2,7 @@
 
 pub mod harness;
 
+mod config;
 mod controller;
 mod durability;
 mod founding;

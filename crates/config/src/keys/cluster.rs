@@ -45,7 +45,7 @@ pub(crate) const KEYS: Table<Config> = &[
     field!("MessageTimeout", message_timeout, |text| number(text, 1..=65_535).map(Seconds)),
     field!("SlurmdTimeout", slurmd_timeout),
     set!("ReturnToService", return_to_service, |text| one_of(text, RETURNS).map(Some))
-        .shown(|it| word_for(RETURNS, it.return_to_service.unwrap_or(ReturnToService::IfSilent))),
+        .shown(|it| word_for(RETURNS, it.return_to_service.unwrap_or(ReturnToService::Always))),
     K::words("CommunicationParameters", Open, words::COMMUNICATION),
     K::words("SlurmctldParameters", Open, words::CONTROLLER),
     K::with("FastSchedule", set_fast_schedule),
