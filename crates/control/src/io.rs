@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use muster_config::Config;
+use muster_config::{Config, PartitionConfig};
 use muster_model::{BlobId, Bytes, Gid, Identity, Job, JobId, Seconds, Shared, StepKey, Text, Time, Uid};
 use muster_plan::schedule::Waiting;
 use muster_wire::link::{Brief, Order, Registration, Report, Work};
@@ -28,6 +28,14 @@ pub struct Setup {
     pub admins: Vec<Uid>,
     /// The groups that partitions name.
     pub groups: HashMap<Text, Gid>,
+}
+
+impl Setup {
+    pub fn is_in_allowed_groups(&self, who: &Identity, partition: &PartitionConfig) -> bool {
+        let is_member =
+            |name| self.groups.get(name).is_some_and(|gid| who.gid == *gid || who.groups.contains(gid));
+        partition.allow_groups.as_ref().is_none_or(|groups| groups.iter().any(is_member))
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,5 +1,6 @@
 //! The word that Slurm's tools show for why a job waits, or for how it ended.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use muster_model::Text;
@@ -33,6 +34,20 @@ pub enum Reason {
     DeadLine,
     NodeDown,
     OutOfMemory,
+}
+
+impl Reason {
+    /// The usual reasons in a deep queue need no allocation.
+    pub fn word(&self) -> Cow<'static, str> {
+        match self {
+            Self::None => "None".into(),
+            Self::Resources => "Resources".into(),
+            Self::Priority => "Priority".into(),
+            Self::Dependency => "Dependency".into(),
+            Self::JobHeldUser => "JobHeldUser".into(),
+            other => other.to_string().into(),
+        }
+    }
 }
 
 impl fmt::Display for Reason {

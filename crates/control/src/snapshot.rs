@@ -7,13 +7,14 @@ use imbl::{OrdMap, OrdSet, Vector};
 use muster_config::{Config, PartitionConfig, PartitionState};
 use muster_model::{
     End, Exit, Hold, Identity, Job, JobId, JobRef, NodeStatus, Outcome, Prospect, Resources, Shared, Text,
-    Time, TimeLimit, Uid, hostlist,
+    Time, TimeLimit, hostlist,
 };
 use muster_plan::place::Shape;
 use muster_plan::schedule::{self, Forecast, Outlook, Waiting};
 use muster_wire::request::{Estimate, Refusal};
 
 use crate::admission;
+use crate::io::Setup;
 use crate::reason::Reason;
 use crate::roster::{Member, Roster};
 use crate::state::State;
@@ -25,7 +26,7 @@ pub struct Snapshot {
     pub now: Time,
     pub config: Arc<Config>,
     pub outlook: Outlook,
-    admins: Vec<Uid>,
+    setup: Setup,
     jobs: OrdMap<JobId, Shared<Job>>,
     members: OrdSet<Member>,
     nodes: Vector<NodeStatus>,
@@ -58,7 +59,7 @@ impl Snapshot {
             config: state.config().clone(),
             forecast: forecast.for_plan(now, &outlook),
             outlook,
-            admins: state.setup().admins.clone(),
+            setup: state.setup().clone(),
             jobs: state.records().jobs.clone(),
             members: state.index().members.clone(),
             nodes: state.nodes().clone(),
@@ -95,7 +96,11 @@ impl Snapshot {
     }
 
     pub fn is_admin(&self, who: &Identity) -> bool {
-        self.admins.contains(&who.uid)
+        self.setup.admins.contains(&who.uid)
+    }
+
+    pub fn is_in_allowed_groups(&self, who: &Identity, partition: &PartitionConfig) -> bool {
+        self.setup.is_in_allowed_groups(who, partition)
     }
 
     /// Zero for a held job.

@@ -35,7 +35,7 @@ pub struct Step {
 }
 
 /// How a process ended. A signal orders after, and so is worse than, any code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub enum Exit {
     #[n(0)]
     Code(#[n(0)] u8),

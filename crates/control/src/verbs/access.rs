@@ -25,9 +25,7 @@ pub fn check_access(
     if owner.uid == Uid::ROOT && partition.disable_root_jobs.unwrap_or(setup.config.disable_root_jobs) {
         return refuse(headline::ACCESS_DENIED, "has DisableRootJobs=YES");
     }
-    let is_member =
-        |name| setup.groups.get(name).is_some_and(|gid| owner.gid == *gid || owner.groups.contains(gid));
-    if !is_admin && partition.allow_groups.as_ref().is_some_and(|groups| !groups.iter().any(is_member)) {
+    if !is_admin && !setup.is_in_allowed_groups(owner, partition) {
         return refuse(
             "User's group not permitted to use this partition",
             "has AllowGroups, and none is yours",

@@ -93,6 +93,10 @@ impl Cells {
         self.end();
     }
 
+    pub fn append(&mut self, other: &Self) {
+        self.0.push_str(&other.0);
+    }
+
     pub fn size(&self) -> usize {
         self.0.len()
     }

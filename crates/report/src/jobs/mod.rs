@@ -1,0 +1,53 @@
+//! Jobs and their steps.
+
+mod fields;
+mod filter;
+mod request_fields;
+mod row;
+mod step_fields;
+
+use std::cmp::Reverse;
+
+use muster_model::StepId;
+use muster_wire::query::{Form, JobFilter};
+
+pub use self::row::{JobRow, Scope, Tasks};
+use self::step_fields::StepRow;
+use crate::Result;
+use crate::table::present;
+use crate::view::View;
+
+pub fn jobs(view: View, filter: &JobFilter, form: &Form) -> Result {
+    let scope = Scope::new(view, filter);
+    let mut rows = filter::rows(&scope)?;
+    if matches!(form, Form::Table(_)) {
+        // Slurm lists the newer first of jobs that tie, and an array's tasks in ascending order.
+        rows.sort_unstable_by_key(|row| {
+            (Reverse(row.job.family()), row.task().unwrap_or(u32::MAX), row.partition)
+        });
+    }
+    present(view, &fields::kind(), &rows, form)
+}
+
+pub fn steps(view: View, filter: &JobFilter, form: &Form) -> Result {
+    let scope = Scope::new(view, filter);
+    let jobs = filter::rows(&scope)?;
+    let named = &filter.selection.jobs;
+    let is_wanted = |row: &StepRow| {
+        let mut steps = named.iter().filter(|name| row.job.is_named_by(name)).map(|name| name.step);
+        // Every job has an extern step here, which Slurm shows only at sites that ask for one.
+        let is_listed = row.step.id != StepId::Extern;
+        named.is_empty() && is_listed || steps.any(|step| step.map_or(is_listed, |step| step == row.step.id))
+    };
+    let all = jobs.iter().flat_map(|job| job.job.steps().iter().map(move |step| StepRow { job, step }));
+    present(view, &step_fields::kind(), &all.filter(is_wanted).collect::<Vec<_>>(), form)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_tables_are_consistent() {
+        super::fields::kind().assert_consistent();
+        super::step_fields::kind().assert_consistent();
+    }
+}

@@ -1,0 +1,214 @@
+//! A node's state in Slurm's words. It is always derived from the node's record and the ledger.
+
+use muster_config::InitialState;
+use muster_model::{JobId, Power};
+use muster_wire::request::Refusal;
+
+use crate::Result;
+use crate::view::View;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NodeState {
+    pub base: Base,
+    pub cloud: bool,
+    pub drain: bool,
+    pub completing: bool,
+    pub silent: bool,
+    pub powered_down: bool,
+    pub powering_up: bool,
+    pub powering_down: bool,
+    pub planned: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Base {
+    /// It has never registered.
+    #[default]
+    Unknown,
+    Down,
+    Idle,
+    Allocated,
+    Mixed,
+    Future,
+}
+
+type Test = fn(NodeState) -> bool;
+
+/// The words of `sinfo --states`, each of which may be cut short.
+const TESTS: &[(&str, Test)] = &[
+    ("all", |_| true),
+    ("idle", |state| state.base == Base::Idle),
+    ("allocated", NodeState::is_busy),
+    ("mixed", |state| state.base == Base::Mixed),
+    ("down", |state| state.base == Base::Down),
+    ("unknown", |state| state.base == Base::Unknown),
+    ("future futr", |state| state.base == Base::Future),
+    ("drain", |state| state.drain),
+    ("drained", |state| state.drain && !state.is_busy()),
+    ("draining drng", |state| state.drain && state.is_busy()),
+    ("completing", |state| state.completing),
+    ("no_respond not_responding", |state| state.silent),
+    ("planned plnd", |state| state.planned),
+    ("cloud", |state| state.cloud),
+    ("powered_down", |state| state.powered_down),
+    ("powering_up power_up", |state| state.powering_up),
+    ("powering_down power_down", |state| state.powering_down),
+    (
+        "blocked fail failing maint npc perfctrs reboot_issued reboot_requested reboot^ reserved resv inval",
+        |_| false,
+    ),
+];
+
+impl NodeState {
+    pub fn of(view: View, index: usize) -> Self {
+        let (configured, status) = (&view.config.nodes[index], view.snapshot.node(index));
+        let (record, outlook) = (&status.record, &view.snapshot.outlook);
+        let node = outlook.machine().node_at(index);
+        let held = outlook.ledger().held_on(node);
+        let has_ended = |id: JobId| view.snapshot.job(id).is_some_and(|job| job.end.is_some());
+        let is_new = record.incarnation.is_none() && record.power == Power::On;
+        let base = match held.cpus().len() {
+            _ if record.down.is_some() => Base::Down,
+            _ if is_new && configured.state == InitialState::Future => Base::Future,
+            0 if is_new => Base::Unknown,
+            0 => Base::Idle,
+            cpus if cpus >= configured.hardware.usable_cpus() => Base::Allocated,
+            _ => Base::Mixed,
+        };
+        Self {
+            base,
+            cloud: configured.state == InitialState::Cloud,
+            drain: record.drain.is_some(),
+            completing: held.jobs().any(has_ended),
+            silent: !status.responding
+                && base != Base::Future
+                && matches!(record.power, Power::On | Power::Rising(_)),
+            powered_down: record.power == Power::Off,
+            powering_up: matches!(record.power, Power::Rising(_)),
+            powering_down: matches!(record.power, Power::Falling(_)),
+            planned: matches!(base, Base::Idle | Base::Mixed) && outlook.is_planned(node),
+        }
+    }
+
+    pub fn is_busy(self) -> bool {
+        matches!(self.base, Base::Allocated | Base::Mixed)
+    }
+
+    pub fn is_out_of_service(self) -> bool {
+        self.drain || self.base == Base::Down
+    }
+
+    pub fn takes_jobs(self) -> bool {
+        !self.drain && (self.is_busy() || self.base == Base::Idle)
+    }
+
+    /// The short word, the long word and the mark that follows either.
+    pub fn words(self) -> (&'static str, &'static str, &'static str) {
+        let marks = [
+            (self.powering_up, "#"),
+            (self.powering_down, "%"),
+            (self.powered_down, "~"),
+            (self.silent, "*"),
+        ];
+        let mark = marks.into_iter().find_map(|(is_so, mark)| is_so.then_some(mark)).unwrap_or_default();
+        match self.base {
+            _ if self.drain && self.is_busy() => ("drng", "draining", mark),
+            _ if self.drain => ("drain", "drained", mark),
+            Base::Down => ("down", "down", mark),
+            _ if self.completing => ("comp", "completing", mark),
+            Base::Idle if self.planned && mark.is_empty() => ("plnd", "planned", ""),
+            Base::Mixed if self.planned && mark.is_empty() => ("mix", "mixed", "-"),
+            Base::Idle => ("idle", "idle", mark),
+            Base::Mixed => ("mix", "mixed", mark),
+            Base::Allocated => ("alloc", "allocated", mark),
+            Base::Future => ("futr", "future", mark),
+            Base::Unknown => ("unk", "unknown", mark),
+        }
+    }
+
+    /// `mixed+drain+planned`.
+    pub fn complete(self) -> String {
+        let base = Self { base: self.base, ..Self::default() }.words().1;
+        let flags = [
+            (self.cloud, "cloud"),
+            (self.completing, "completing"),
+            (self.drain, "drain"),
+            (self.silent, "not_responding"),
+            (self.powered_down, "powered_down"),
+            (self.powering_up, "powering_up"),
+            (self.powering_down, "powering_down"),
+            (self.planned, "planned"),
+        ];
+        flags.iter().filter(|(is_so, _)| *is_so).fold(base.into(), |words, (_, flag)| words + "+" + flag)
+    }
+
+    /// Its place in Slurm's order of states, where any flag counts more than the base.
+    pub fn rank(self) -> u32 {
+        let Self {
+            planned,
+            powering_down,
+            powering_up,
+            powered_down,
+            silent,
+            completing,
+            drain,
+            cloud,
+            base,
+        } = self;
+        let flags = [planned, powering_down, powering_up, powered_down, silent, completing, drain, cloud];
+        flags.into_iter().fold(0, |rank, flag| rank * 2 + u32::from(flag)) * 8 + base as u32
+    }
+}
+
+/// The value of `sinfo --states`: any of `A,B`, or all of `A&B`.
+pub struct StateFilter {
+    tests: Vec<Test>,
+    needs_all: bool,
+}
+
+impl StateFilter {
+    pub fn new(list: &str) -> Result<Self> {
+        let words = list.split([',', '&']).map(str::trim).filter(|word| !word.is_empty());
+        Ok(Self { tests: words.map(test_named).collect::<Result<_>>()?, needs_all: list.contains('&') })
+    }
+
+    pub fn passes(&self, state: NodeState) -> bool {
+        let mut verdicts = self.tests.iter().map(|test| test(state));
+        if self.needs_all || self.tests.is_empty() {
+            verdicts.all(|yes| yes)
+        } else {
+            verdicts.any(|yes| yes)
+        }
+    }
+}
+
+fn test_named(word: &str) -> Result<Test> {
+    let typed = word.to_ascii_lowercase();
+    let found = TESTS.iter().find(|(names, _)| names.split(' ').any(|name| name.starts_with(&typed)));
+    found.map(|&(_, test)| test).ok_or_else(|| {
+        let names: Vec<&str> = TESTS.iter().filter_map(|(names, _)| names.split(' ').next()).collect();
+        Refusal::because(
+            format!("Bad state string: \"{word}\""),
+            format!("valid states: {}", names.join(",")),
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_drained_node_is_idle_and_a_mixed_one_is_allocated() {
+        let drained = NodeState { base: Base::Idle, drain: true, ..NodeState::default() };
+        let draining = NodeState { base: Base::Mixed, planned: true, ..drained };
+        let passing = |list| [drained, draining].map(|state| StateFilter::new(list).unwrap().passes(state));
+        assert_eq!(passing("IDLE"), [true, false]);
+        assert_eq!(passing("alloc"), [false, true]);
+        assert_eq!(passing("drain"), [true, true]);
+        assert_eq!(passing("drained,resv"), [true, false]);
+        assert_eq!(passing("mix&drain"), [false, true]);
+        assert!(StateFilter::new("idle,bogus").is_err());
+        assert_eq!((draining.words().0, &*draining.complete()), ("drng", "mixed+drain+planned"));
+    }
+}

@@ -1,0 +1,139 @@
+//! Turns rows into an answer of the form that was asked for.
+
+use muster_wire::query::{Answer, Cells, FieldName, Form, SortKey, Table};
+use muster_wire::request::Refusal;
+
+use crate::field::{Field, Kind};
+use crate::value::{Style, Value};
+use crate::view::View;
+use crate::{Result, json, record};
+
+const MOST_COLUMNS: usize = 500;
+const MOST_SORT_KEYS: usize = 50;
+const MOST_BYTES: usize = 512 << 20;
+
+pub fn present<R>(view: View, kind: &Kind<R>, rows: &[R], form: &Form) -> Result {
+    let cells = match form {
+        Form::Table(table) => return tabulate(kind, rows, table),
+        Form::Glossary => return Ok(glossary(kind)),
+        &Form::Records { one_line, details } => record::write(kind, rows, one_line, details)?,
+        Form::Json => json::write(view, kind, rows)?,
+    };
+    Ok(Answer { cells, ..Answer::default() })
+}
+
+pub fn too_large(detail: String) -> Refusal {
+    Refusal::because("The answer would be too large", detail)
+}
+
+/// To be called for each row, since a query can ask for any number of long cells.
+pub fn check_size(bytes: usize) -> Result<()> {
+    if bytes > MOST_BYTES {
+        return Err(too_large(format!(
+            "the limit is {} MiB; ask for fewer rows or columns",
+            MOST_BYTES >> 20
+        )));
+    }
+    Ok(())
+}
+
+/// The fields of the columns, and a start on the answer that says which names are unknown.
+pub fn columns<'a, R>(kind: &Kind<'a, R>, table: &Table) -> Result<(Vec<&'a Field<R>>, Answer)> {
+    if table.columns.len() > MOST_COLUMNS || table.order.len() > MOST_SORT_KEYS {
+        return Err(too_large(format!(
+            "the limits are {MOST_COLUMNS} columns and {MOST_SORT_KEYS} sort keys"
+        )));
+    }
+    let (mut fields, mut answer) = (Vec::new(), Answer::default());
+    for (name, position) in table.columns.iter().zip(0..) {
+        let found = kind.find(name);
+        if found.is_empty() {
+            answer.unknown.push(position);
+            answer
+                .warnings
+                .push(format!("Invalid {} format specification: {}", kind.noun, written(name)).into());
+        }
+        fields.extend(found);
+    }
+    answer.columns = fields.len() as u32;
+    Ok((fields, answer))
+}
+
+fn tabulate<R>(kind: &Kind<R>, rows: &[R], table: &Table) -> Result {
+    let (fields, mut answer) = columns(kind, table)?;
+    let mut rows: Vec<&R> = rows.iter().collect();
+    for SortKey { field, descending } in table.order.iter().rev() {
+        match kind.find(field).first() {
+            Some(field) => sort(&mut rows, field, *descending),
+            None => answer.warnings.push(format!("Invalid sort specification: {}", written(field)).into()),
+        }
+    }
+    write_heads(&fields, &mut answer.cells);
+    for row in rows {
+        write_row(&fields, row, kind.style, table.plain_sizes, &mut answer.cells);
+        check_size(answer.cells.size())?;
+    }
+    Ok(answer)
+}
+
+/// Stable, so that sorting by each key from the last to the first sorts by all.
+fn sort<R>(rows: &mut [&R], field: &Field<R>, descending: bool) {
+    let order = |a: &Value, b: &Value| if descending { b.cmp(a) } else { a.cmp(b) };
+    // Deep queues are mostly alike in a key, and this spares them the memory for it.
+    if rows.iter().map(|&row| (field.rank)(row)).is_sorted_by(|a, b| order(a, b).is_le()) {
+        return;
+    }
+    let mut ranked: Vec<(Value, &R)> = rows.iter().map(|&row| ((field.rank)(row), row)).collect();
+    ranked.sort_by(|(a, _), (b, _)| order(a, b));
+    rows.iter_mut().zip(ranked).for_each(|(slot, (_, row))| *slot = row);
+}
+
+fn write_heads<R>(fields: &[&Field<R>], cells: &mut Cells) {
+    for field in fields {
+        cells.text(field.head);
+        let lists_nodes =
+            field.head.starts_with("NODELIST") || ["SCHEDNODES", "HOSTNAMES"].contains(&field.head);
+        if lists_nodes { cells.end_whole() } else { cells.end() }
+    }
+    if fields.is_empty() {
+        cells.end();
+    }
+}
+
+fn write_row<R>(fields: &[&Field<R>], row: &R, style: Style, plain_sizes: bool, cells: &mut Cells) {
+    for field in fields {
+        let value = (field.get)(row);
+        match value {
+            Value::Size(size) if plain_sizes && size.0 > 0 => cells.display(format_args!("{}M", size.0)),
+            _ => value.write(style, field.absent, cells),
+        }
+        match value {
+            Value::Span(_) | Value::Unlimited | Value::Hosts(_) if style == Style::Queue => cells.end_whole(),
+            _ => cells.end(),
+        }
+    }
+    if fields.is_empty() {
+        cells.end();
+    }
+}
+
+fn glossary<R>(kind: &Kind<R>) -> Answer {
+    let mut fields: Vec<_> = kind.fields().collect();
+    fields.sort_by_key(|field| field.name.to_ascii_lowercase());
+    let mut cells = Cells::default();
+    ["-o", "-O", "MEANING"].into_iter().for_each(|head| cells.push(head));
+    for field in fields {
+        cells.push(field.letter.map(|letter| format!("%{letter}")).unwrap_or_default());
+        cells.push(field.name);
+        cells.push(field.about);
+    }
+    Answer { columns: 3, cells, ..Answer::default() }
+}
+
+fn written(name: &FieldName) -> String {
+    match name {
+        FieldName::Letter(letter) => letter.to_string(),
+        FieldName::Word(word) => word.to_string(),
+        FieldName::All => "all".into(),
+    }
+}
