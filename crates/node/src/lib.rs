@@ -1,5 +1,20 @@
 //! The node agent and the supervisor of each step.
+//!
+//! `slurmd` forks a spawner before it has any thread, and the spawner forks a supervisor for each step. The
+//! agent, which is the rest of `slurmd`, holds nothing that a restart could lose: supervisors outlive it, and
+//! keep their own records in the spool.
+
+mod agent;
+mod hardware;
+mod host;
+mod messages;
+mod slurmd;
+mod spawner;
+mod spool;
+mod supervisor;
+
+pub use hardware::hardware;
 
 type Main = fn(Vec<std::ffi::OsString>) -> std::process::ExitCode;
 
-pub const COMMANDS: &[(&str, Main)] = &[];
+pub const COMMANDS: &[(&str, Main)] = &[("slurmd", slurmd::main)];

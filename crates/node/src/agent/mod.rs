@@ -1,0 +1,88 @@
+//! The part of `slurmd` that talks: to the controller, to the supervisors, and for this host's commands.
+
+mod dial;
+mod link;
+mod relay;
+mod steps;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use anyhow::{Result, bail};
+use muster_model::NodeFacts;
+use muster_wire::local::Site;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::{LocalSet, spawn_local};
+
+use self::dial::Dialler;
+use self::steps::Steps;
+use crate::hardware;
+use crate::host::Host;
+use crate::spawner::Spawner;
+use crate::spool::Spool;
+
+/// Shared by the tasks of one thread, none of which holds a borrow across an `await`.
+struct Agent {
+    site: Site,
+    host: RefCell<Rc<Host>>,
+    facts: RefCell<NodeFacts>,
+    dialler: Dialler,
+    steps: Rc<RefCell<Steps>>,
+}
+
+/// Serves until SIGTERM or SIGINT.
+pub fn run(site: Site, host: Host, facts: NodeFacts, spool: Spool, spawner: Spawner) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = LocalSet::new().block_on(&runtime, async {
+        let (host, steps) = (RefCell::new(Rc::new(host)), Steps::recover(spool, spawner)?);
+        let agent = Rc::new(Agent { site, host, facts: facts.into(), dialler: Dialler::default(), steps });
+        tracing::info!("slurmd {} serves {}", env!("CARGO_PKG_VERSION"), agent.host().node().name);
+        spawn_local(link::maintain(agent.clone()));
+        spawn_local(relay::serve(agent.clone()));
+        obey_signals(&agent).await
+    });
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+async fn obey_signals(agent: &Agent) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut hang_up, mut child) = (signal(SignalKind::hangup())?, signal(SignalKind::child())?);
+    loop {
+        if agent.steps.borrow().spawner.has_died() {
+            bail!("the spawner has died, so no step can start; running jobs go on");
+        }
+        tokio::select! {
+            _ = hang_up.recv() => agent.reconfigure(),
+            _ = child.recv() => {}
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        }
+    }
+    tracing::info!("stopping; running jobs go on");
+    Ok(())
+}
+
+impl Agent {
+    fn host(&self) -> Rc<Host> {
+        self.host.borrow().clone()
+    }
+
+    fn reconfigure(&self) {
+        match self.reload() {
+            Ok(()) => tracing::info!("read the configuration again"),
+            Err(error) => tracing::error!("keeping the old configuration: {error:#}"),
+        }
+    }
+
+    fn reload(&self) -> Result<()> {
+        let host = self.host().reload()?;
+        let NodeFacts { incarnation, daemon_started, .. } = *self.facts.borrow();
+        let facts = NodeFacts { daemon_started, ..hardware::facts(&host, incarnation)? };
+        self.steps.borrow_mut().spawner.reload()?;
+        self.facts.replace(facts);
+        self.host.replace(Rc::new(host));
+        Ok(())
+    }
+}

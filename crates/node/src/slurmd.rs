@@ -1,0 +1,111 @@
+//! The `slurmd` command: its options, and the order in which the daemon comes up.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{ArgAction, Parser};
+use muster_config::LogLevel;
+use muster_wire::daemon::{self, PidFile};
+use muster_wire::local::Site;
+use nix::sys::stat::{Mode, umask};
+use tracing::level_filters::LevelFilter;
+
+use crate::host::{self, Host};
+use crate::spawner::{self, Spawner};
+use crate::spool::Spool;
+use crate::{agent, hardware};
+
+/// Runs the jobs of one node. They go on while it is stopped.
+#[derive(Parser)]
+#[command(name = "slurmd", no_binary_name = true)]
+struct Options {
+    /// Stay in the foreground, and log to standard error as well
+    #[arg(short = 'D', long = "systemd")]
+    foreground: bool,
+    /// The node's name, if that is not this host's
+    #[arg(short = 'N', value_name = "NAME")]
+    name: Option<String>,
+    /// Act as after a reboot: end and forget whatever is left on the node
+    #[arg(short = 'b', short_alias = 'c')]
+    rebooted: bool,
+    /// The configuration, in place of $SLURM_CONF or /etc/slurm/slurm.conf
+    #[arg(short = 'f', value_name = "FILE")]
+    conf: Option<PathBuf>,
+    /// The log, in place of SlurmdLogFile
+    #[arg(short = 'L', value_name = "FILE")]
+    log: Option<PathBuf>,
+    /// Log more
+    #[arg(short = 'v', action = ArgAction::Count)]
+    verbose: u8,
+    /// Print this host's hardware as a line for slurm.conf
+    #[arg(short = 'C')]
+    describe: bool,
+    /// Print the version of Slurm that this stands in for
+    #[arg(short = 'V', long)]
+    version: bool,
+}
+
+pub fn main(arguments: Vec<OsString>) -> ExitCode {
+    let result = match Options::parse_from(arguments) {
+        Options { version: true, .. } => writeln!(io::stdout(), "slurm 24.11.5").map_err(Into::into),
+        Options { describe: true, .. } => describe(),
+        options => serve(&options),
+    };
+    result.map_or_else(
+        |error| {
+            // Standard error may be gone by now, and the log has the cause.
+            let _ = writeln!(io::stderr(), "slurmd: error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn describe() -> Result<()> {
+    let (found, name) = (hardware::hardware()?, host::hostname()?);
+    let [days, hours, minutes, seconds] = hardware::uptime()?.parts();
+    Ok(writeln!(
+        io::stdout(),
+        "NodeName={} CPUs={} Boards=1 SocketsPerBoard={} CoresPerSocket={} ThreadsPerCore={} RealMemory={}\n\
+         UpTime={days}-{hours:02}:{minutes:02}:{seconds:02}",
+        host::short(&name),
+        found.cpus,
+        found.sockets,
+        found.cores_per_socket,
+        found.threads_per_core,
+        found.real_memory.0,
+    )?)
+}
+
+/// Whatever can be wrong with the set-up is found before detaching, while there is a terminal to say it on.
+fn serve(options: &Options) -> Result<()> {
+    spawner::close_inherited_files()?;
+    umask(Mode::from_bits_truncate(0o022));
+    daemon::allow_many_files()?;
+    let site = options.conf.as_deref().map_or_else(Site::from_environment, Site::at);
+    let host = Host::load(site.conf(), options.name.as_deref())?;
+    let (config, node) = (&host.config, host.node());
+    // The pid file is only tried here. It is kept from after the fork, so that the spawner has no share in its lock.
+    let pid_path = config.slurmd_pid_file.expand(node);
+    drop(PidFile::claim(&pid_path).context("SlurmdPidFile")?);
+    let log = options.log.clone().or_else(|| Some(config.slurmd_log_file.as_ref()?.expand(node)));
+    daemon::start_log(log.as_deref(), level(config.slurmd_log_level, options.verbose), options.foreground)
+        .context("SlurmdLogFile")?;
+    let (spool, lock) = Spool::open(&config.slurmd_spool_dir.expand(node))?;
+    let facts = hardware::facts(&host, spool.incarnation(options.rebooted)?)?;
+    if !options.foreground {
+        daemon::detach()?;
+    }
+    let spawner = Spawner::start(&host, &spool, lock)?;
+    let _pid_file = PidFile::claim(&pid_path)?;
+    agent::run(site, host, facts, spool, spawner).inspect_err(|error| tracing::error!("{error:#}"))
+}
+
+fn level(configured: LogLevel, verbose: u8) -> LevelFilter {
+    let levels =
+        [LevelFilter::OFF, LevelFilter::ERROR, LevelFilter::INFO, LevelFilter::DEBUG, LevelFilter::TRACE];
+    levels.get(configured as usize + usize::from(verbose)).copied().unwrap_or(LevelFilter::TRACE)
+}

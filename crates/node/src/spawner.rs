@@ -1,0 +1,169 @@
+//! The small process that forks supervisors.
+//!
+//! It is forked before the agent has threads, keys or users' data, so its children need no `exec`.
+
+#![expect(unsafe_code, reason = "fork, and descriptors that arrive as numbers")]
+
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use nix::errno::Errno;
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::socket::{
+    AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, recv, recvmsg, sendmsg,
+    socketpair,
+};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
+
+use crate::host::Host;
+use crate::spool::{Lock, Spool};
+use crate::supervisor;
+
+/// The agent's end. Each message asks for a supervisor on the socket that it carries, or else for a reload.
+pub struct Spawner {
+    pid: Pid,
+    requests: OwnedFd,
+    /// A supervisor that was forked ahead of need, which takes the fork off the next launch's path.
+    spare: Option<UnixStream>,
+    _lock: Lock,
+}
+
+impl Spawner {
+    /// The process must have one thread.
+    pub fn start(host: &Host, spool: &Spool, lock: Lock) -> io::Result<Self> {
+        let (requests, theirs) =
+            socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
+        // SAFETY: there is no other thread, so the child may do anything.
+        let ForkResult::Parent { child: pid } = (unsafe { fork() })? else {
+            drop(requests);
+            finish(|| serve(theirs, host, spool, lock));
+        };
+        Ok(Self { pid, requests, spare: None, _lock: lock })
+    }
+
+    /// A connection to a supervisor that waits for its launch.
+    pub fn supervisor(&mut self) -> io::Result<UnixStream> {
+        let lives = |spare: &UnixStream| {
+            recv(spare.as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT)
+                == Err(Errno::EAGAIN)
+        };
+        self.spare.take().filter(lives).map_or_else(|| self.fork(), Ok)
+    }
+
+    pub fn prepare_spare(&mut self) {
+        self.spare = self.spare.take().or_else(|| self.fork().ok());
+    }
+
+    /// Supervisors that are made from now on follow the configuration as it is now.
+    pub fn reload(&mut self) -> io::Result<()> {
+        self.spare = None;
+        self.request(&[])
+    }
+
+    pub fn has_died(&self) -> bool {
+        waitpid(self.pid, Some(WaitPidFlag::WNOHANG)) != Ok(WaitStatus::StillAlive)
+    }
+
+    fn fork(&self) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        self.request(&[ControlMessage::ScmRights(&[theirs.as_raw_fd()])])?;
+        Ok(ours)
+    }
+
+    fn request(&self, rights: &[ControlMessage<'_>]) -> io::Result<()> {
+        sendmsg::<()>(
+            self.requests.as_raw_fd(),
+            &[IoSlice::new(&[0])],
+            rights,
+            MsgFlags::MSG_NOSIGNAL,
+            None,
+        )?;
+        Ok(())
+    }
+}
+
+/// Closes what the daemon's parent left open, which would otherwise reach users' jobs.
+pub fn close_inherited_files() -> io::Result<()> {
+    let names: Vec<_> =
+        std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name()).collect();
+    for number in names.iter().filter_map(|name| name.to_str()?.parse::<RawFd>().ok()).filter(|&fd| fd > 2) {
+        // SAFETY: this runs before the program has opened anything, so nothing owns these descriptors.
+        unsafe { libc::close(number) };
+    }
+    Ok(())
+}
+
+/// Ends a forked process without running what its parent had left to do.
+fn finish(body: impl FnOnce() -> io::Result<()>) -> ! {
+    let result =
+        catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| Err(io::Error::other("it panicked")));
+    if let Err(error) = &result {
+        tracing::error!("process {} of the node failed: {error}", std::process::id());
+    }
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(result.is_err().into()) }
+}
+
+fn serve(requests: OwnedFd, host: &Host, spool: &Spool, lock: Lock) -> io::Result<()> {
+    leave_the_agent()?;
+    let mut reloaded = None;
+    while let Some(request) = next_request(&requests)? {
+        let Some(agent) = request else {
+            reloaded = host.reload().inspect_err(|error| tracing::error!("{error:#}")).ok().or(reloaded);
+            continue;
+        };
+        // SAFETY: the spawner never has another thread.
+        match unsafe { fork() } {
+            Ok(ForkResult::Parent { .. }) => {}
+            Ok(ForkResult::Child) => {
+                drop(requests);
+                finish(|| {
+                    on_signal(Signal::SIGCHLD, SigHandler::SigDfl)?;
+                    supervisor::main(agent, reloaded.as_ref().unwrap_or(host), spool, lock)
+                });
+            }
+            Err(error) => tracing::error!("cannot fork a supervisor: {error}"),
+        }
+    }
+    Ok(())
+}
+
+/// Done once here, so that no supervisor or task has to: every signal is blocked and has its default action.
+fn leave_the_agent() -> io::Result<()> {
+    setsid()?;
+    std::env::set_current_dir("/")?;
+    nix::sys::prctl::set_name(c"slurmstepd")?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    dup2_stdin(&null).and(dup2_stdout(&null)).and(dup2_stderr(&null))?;
+    SigSet::all().thread_block()?;
+    for number in 1..=libc::SIGRTMAX() {
+        // SAFETY: the default action runs no code of ours. Signals that cannot be changed fail harmlessly.
+        unsafe { libc::signal(number, libc::SIG_DFL) };
+    }
+    // The kernel then reaps the supervisors.
+    on_signal(Signal::SIGCHLD, SigHandler::SigIgn)
+}
+
+fn on_signal(which: Signal, action: SigHandler) -> io::Result<()> {
+    // SAFETY: callers pass only the default action or "ignore", which run no code.
+    unsafe { signal(which, action) }?;
+    Ok(())
+}
+
+/// `None` once the agent is gone.
+fn next_request(requests: &OwnedFd) -> io::Result<Option<Option<UnixStream>>> {
+    let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));
+    let mut parts = [IoSliceMut::new(&mut byte)];
+    let message =
+        recvmsg::<()>(requests.as_raw_fd(), &mut parts, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
+    let received = message.cmsgs()?.find_map(|control| match control {
+        ControlMessageOwned::ScmRights(descriptors) => descriptors.first().copied(),
+        _ => None,
+    });
+    // SAFETY: the kernel has just made this descriptor for us, and nothing else knows it.
+    Ok((message.bytes > 0).then(|| received.map(|fd| unsafe { UnixStream::from_raw_fd(fd) })))
+}

@@ -1,0 +1,62 @@
+//! The process that runs one step on one node, from its launch until its last process is gone.
+//!
+//! It has one thread, and every signal is blocked. It leads its own session and adopts the step's orphans, so
+//! it needs neither the agent nor a cgroup to know what is left.
+
+mod assignment;
+mod audience;
+mod daemon;
+mod environment;
+pub mod family;
+mod files;
+mod input;
+mod launch;
+mod login;
+mod output;
+mod owner;
+mod process;
+mod running;
+mod stopping;
+mod terminal;
+
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+
+use muster_model::{Exit, Fault, StepReport};
+use muster_wire::frame;
+
+use self::assignment::Assignment;
+use self::daemon::Daemon;
+use self::running::Supervisor;
+use crate::host::Host;
+use crate::messages::{Launch, News};
+use crate::spool::{Lock, Spool};
+
+/// Waits for a launch from `agent`, and sees it through.
+pub fn main(mut agent: UnixStream, host: &Host, spool: &Spool, lock: Lock) -> io::Result<()> {
+    nix::unistd::setsid()?;
+    nix::sys::prctl::set_child_subreaper(true)?;
+    // With no buffer, so that the orders behind the launch stay in the socket.
+    let Some(launch) = frame::read::<Launch>(&mut agent, frame::MOST_BYTES)? else {
+        return Ok(());
+    };
+    let (record, door) = match spool.claim(launch.brief.key()) {
+        Ok(claim) => claim,
+        Err(error) => return agent.write_all(&frame::framed(&News::Ended(failure(node_fault(error))))),
+    };
+    drop(lock);
+    let mut daemon = Daemon::new(agent, door, record)?;
+    match Assignment::new(host, spool, launch) {
+        Ok(assignment) => Supervisor::new(&assignment, daemon)?.run(),
+        Err(fault) => daemon.conclude(&failure(fault)),
+    }
+}
+
+fn failure(fault: Fault) -> StepReport {
+    StepReport { exit: Exit::Code(1), fault: Some(fault), ..StepReport::default() }
+}
+
+/// The node cannot run steps at present, whoever asks.
+fn node_fault(cause: impl Into<anyhow::Error>) -> Fault {
+    Fault::Setup(format!("{:#}", cause.into()).into())
+}

@@ -1,1 +1,0 @@
-//! What `srun` and the supervisors of its step say to each other.
