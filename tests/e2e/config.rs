@@ -35,3 +35,18 @@ fn the_controller_does_not_start_on_a_restriction_that_it_cannot_honour() {
     assert_eq!(cluster.run("muster check --strict").status, 1);
     assert!(cluster.err("slurmctld -D").contains("refused: MCSPlugin"));
 }
+
+#[test]
+fn init_writes_a_cluster_without_findings_and_overwrites_nothing() {
+    let cluster = Cluster::prepare(SMALL, &[]);
+    let steps = cluster.out("umask 077; muster init --dir 'new one' --name Demo --nodes 'n[1-3]'");
+    assert!(steps.contains("export SLURM_CONF='") && steps.contains("slurmctld"), "{steps}");
+    assert_eq!(cluster.out("cd new*; stat -c '%n %a' *"), "cgroup.conf 644\nslurm.conf 644\nslurm.key 600");
+    // The test's folder may be under /tmp, which is rightly warned of.
+    let findings = cluster.out("muster check new*/slurm.conf | grep -v StateSaveLocation");
+    assert!(findings.starts_with("3 nodes in 1 partition. The cluster can run"), "{findings}");
+    let before = cluster.out("cksum new*/*");
+    assert!(cluster.err("muster init --dir new*").contains("slurm.conf exists already"));
+    assert_eq!(cluster.out("cksum new*/*"), before);
+    cluster.err("muster init --dir other --nodes 'n[2-1]' || test -e other");
+}
