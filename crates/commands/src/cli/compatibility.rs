@@ -11,8 +11,9 @@ const STATUSES: [Status; 3] = [Status::Implemented, Status::NoEffect, Status::Re
 
 /// The commands of one group share most of their options, so they share a section.
 fn groups() -> Vec<Vec<Reference>> {
-    let mut groups = vec![crate::submit::references()];
-    groups.extend(crate::queue::references().into_iter().map(|reference| vec![reference]));
+    let mut steps = crate::srun::references().into_iter();
+    let mut groups = vec![crate::submit::references().into_iter().chain(steps.next()).collect()];
+    groups.extend(steps.chain(crate::queue::references()).map(|reference| vec![reference]));
     groups
 }
 

@@ -1,3 +1,28 @@
 //! The commands that start and attend steps.
 
-pub const COMMANDS: &[(&str, crate::Main)] = &[];
+mod doors;
+mod inbox;
+mod launch;
+mod multi_prog;
+mod nodes;
+mod options;
+mod routes;
+mod sattach;
+mod sbcast;
+mod session;
+mod signals;
+mod sink;
+mod source;
+mod step;
+mod tally;
+mod terminal;
+
+use crate::cli::Reference;
+
+pub const COMMANDS: &[(&str, crate::Main)] =
+    &[("srun", launch::main), ("sattach", sattach::main), ("sbcast", sbcast::main)];
+
+/// `srun` comes first.
+pub fn references() -> Vec<Reference> {
+    vec![options::SRUN.reference(), sattach::SATTACH.reference(), sbcast::SBCAST.reference()]
+}

@@ -1,0 +1,147 @@
+//! `srun`'s own options.
+
+use std::ffi::{OsStr, OsString};
+use std::time::Duration;
+
+use muster_model::StepFit;
+
+use super::signals::OnInterrupt;
+use crate::cli::values::{number, yes_or_no};
+use crate::cli::{self, Command, Error, Operands, Part, Result, Value, put, set};
+use crate::submit::{ATTENDED_OPTIONS, JOB_OPTIONS, JobOptions, LAUNCH_OPTIONS, RESOURCE_OPTIONS};
+
+pub const NAME: &str = "srun";
+
+type Opt = cli::Opt<Srun>;
+
+#[derive(Default)]
+pub struct Srun {
+    pub job: JobOptions,
+    pub fit: StepFit,
+    pub label: bool,
+    pub unbuffered: bool,
+    pub pty: bool,
+    pub multi_prog: bool,
+    pub preserve_environment: bool,
+    pub interactive: bool,
+    pub kill_on_bad_exit: Option<bool>,
+    /// Zero is for ever.
+    pub wait: Option<Duration>,
+    pub on_interrupt: OnInterrupt,
+    /// Where `--bcast` puts the program. Empty is the working folder.
+    pub broadcast: Option<OsString>,
+}
+
+pub static SRUN: Command<Srun> = Command {
+    name: NAME,
+    operand_names: "PROGRAM [ARGUMENT...]",
+    summary: "Runs PROGRAM as tasks on the nodes, joined to this terminal or pipe.\n\
+              Inside a job it makes a step of that job, and otherwise it gets an allocation of its own.",
+    operands: Operands::EndOptions,
+    variable_prefix: "SLURM",
+    misuse_status: 255,
+    tables: &[
+        &OPTIONS,
+        &Part(RESOURCE_OPTIONS, shared),
+        &Part(JOB_OPTIONS, shared),
+        &Part(LAUNCH_OPTIONS, shared),
+        &Part(ATTENDED_OPTIONS, shared),
+    ],
+};
+
+const NO_BINDING: &str = "tasks are not bound yet";
+const NO_HOOKS: &str = "programs around tasks are not run yet";
+const NO_FAN_OUT: &str = "each node calls srun itself";
+
+static OPTIONS: &[Opt] = &[
+    // It is read before the others are applied, since it decides which variables count.
+    Opt::new("jobid", "make a step of this job", |_, v| v.parsed::<muster_model::JobRef>().map(drop))
+        .takes("JOB")
+        .env(&["SLURM_JOBID", "SLURM_JOB_ID"]),
+    Opt::new("exact", "take only the CPUs that the tasks need", |o, _| set(&mut o.fit.exact, true))
+        .env(&["SLURM_EXACT"]),
+    Opt::new("overlap", "share CPUs and memory with other steps", |o, _| set(&mut o.fit.overlap, true))
+        .env(&["SLURM_OVERLAP"]),
+    Opt::new("external-launcher", "one overlapping task a node, with all that the job has there", |o, _| {
+        set(&mut o.fit.external_launcher, true)
+    }),
+    Opt::new("relative", "start from the job's node at this position, counted from 0", |o, v| {
+        put(&mut o.fit.relative, v.read(number)?)
+    })
+    .short('r')
+    .takes("N"),
+    Opt::new("interactive", "be the job's interactive step, as salloc's shell is", |o, _| {
+        set(&mut o.interactive, true)
+    }),
+    Opt::new("label", "put the task's rank before each line of output", |o, _| set(&mut o.label, true))
+        .short('l')
+        .env(&["SLURM_LABELIO"]),
+    Opt::new("unbuffered", "pass output on as it is written", |o, _| set(&mut o.unbuffered, true))
+        .short('u')
+        .env(&["SLURM_UNBUFFEREDIO"]),
+    Opt::new("pty", "run task 0 on a terminal of its own", set_pty).may_take("0"),
+    Opt::new("multi-prog", "PROGRAM is a file that gives each rank its program", |o, _| {
+        set(&mut o.multi_prog, true)
+    }),
+    Opt::new("bcast", "copy PROGRAM to the job's nodes first, and run the copy", |o, v| {
+        put(&mut o.broadcast, v.to_owned())
+    })
+    .may_take("PATH")
+    .env(&["SLURM_BCAST"]),
+    Opt::new("preserve-env", "leave SLURM_NTASKS and SLURM_NNODES as the job has them", |o, _| {
+        set(&mut o.preserve_environment, true)
+    })
+    .short('E'),
+    Opt::new(
+        "kill-on-bad-exit",
+        "end the step when any task fails; with 0, not even for a killed one",
+        |o, v| put(&mut o.kill_on_bad_exit, v.is_empty() || v.read(yes_or_no)?),
+    )
+    .short('K')
+    .may_take("0|1")
+    .env(&["SLURM_KILL_BAD_EXIT"]),
+    Opt::new("wait", "end the step this long after its first task has exited; 0 is never", |o, v| {
+        put(&mut o.wait, Duration::from_secs(v.read(number)?.into()))
+    })
+    .short('W')
+    .takes("SECONDS")
+    .env(&["SLURM_WAIT"]),
+    Opt::new("disable-status", "pass Ctrl-C to the tasks", |o, _| {
+        set(&mut o.on_interrupt, OnInterrupt::Forward)
+    })
+    .short('X')
+    .env(&["SLURM_DISABLE_STATUS"]),
+    Opt::new("quit-on-interrupt", "end the step at the first Ctrl-C", |o, _| {
+        set(&mut o.on_interrupt, OnInterrupt::Quit)
+    }),
+    Opt::no_effect("compress", "files are sent as they are").may_take("TYPE").env(&["SLURM_COMPRESS"]),
+    Opt::no_effect("msg-timeout", "srun waits for as long as the step lives").takes("SECONDS"),
+    Opt::no_effect("slurmd-debug", "what concerns a step is always shown").takes("LEVEL"),
+    Opt::no_effect("threads", NO_FAN_OUT).short('T').takes("N").env(&["SLURM_THREADS"]),
+    Opt::no_effect("treewidth", NO_FAN_OUT).takes("N"),
+    Opt::refused("bcast-exclude", "libraries are not sent").takes("PATHS"),
+    Opt::refused("send-libs", "libraries are not sent").may_take("yes|no"),
+    Opt::refused("het-group", "there are no heterogeneous jobs").takes("GROUPS"),
+    Opt::refused("no-allocate", "every task runs inside an allocation").short('Z'),
+    Opt::refused("mpi", "MPI start-up is not built yet").takes("TYPE"),
+    Opt::refused("cpu-bind", NO_BINDING).takes("TYPE"),
+    Opt::refused("mem-bind", NO_BINDING).takes("TYPE"),
+    Opt::refused("gpu-bind", NO_BINDING).takes("TYPE"),
+    Opt::refused("tres-bind", NO_BINDING).takes("TYPE"),
+    Opt::refused("oom-kill-step", "memory is not limited yet").may_take("0|1"),
+    Opt::refused("prolog", NO_HOOKS).takes("PROGRAM"),
+    Opt::refused("epilog", NO_HOOKS).takes("PROGRAM"),
+    Opt::refused("task-prolog", NO_HOOKS).takes("PROGRAM"),
+    Opt::refused("task-epilog", NO_HOOKS).takes("PROGRAM"),
+];
+
+fn shared(srun: &mut Srun) -> &mut JobOptions {
+    &mut srun.job
+}
+
+fn set_pty(srun: &mut Srun, descriptor: &OsStr) -> Result {
+    if !descriptor.is_empty() && descriptor != "0" {
+        return Err(Error::cause("only the terminal on standard input can be used"));
+    }
+    set(&mut srun.pty, true)
+}
