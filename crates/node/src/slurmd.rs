@@ -50,7 +50,9 @@ struct Options {
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
     let result = match Options::parse_from(arguments) {
-        Options { version: true, .. } => writeln!(io::stdout(), "slurm 24.11.5").map_err(Into::into),
+        Options { version: true, .. } => {
+            writeln!(io::stdout(), "{}", muster_wire::SLURM_VERSION).map_err(Into::into)
+        }
         Options { describe: true, .. } => describe(),
         options => serve(&options),
     };

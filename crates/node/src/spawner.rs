@@ -10,6 +10,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use muster_wire::daemon;
 use nix::errno::Errno;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::socket::{
@@ -23,7 +24,16 @@ use crate::host::Host;
 use crate::spool::{Lock, Spool};
 use crate::supervisor;
 
-/// The agent's end. Each message asks for a supervisor on the socket that it carries, or else for a reload.
+/// The one byte of a message to the spawner.
+#[derive(Clone, Copy)]
+pub enum Errand {
+    /// With the socket that the supervisor is to serve.
+    Fork,
+    Reload,
+    ReopenLog,
+}
+
+/// The agent's end.
 pub struct Spawner {
     pid: Pid,
     requests: OwnedFd,
@@ -58,10 +68,10 @@ impl Spawner {
         self.spare = self.spare.take().or_else(|| self.fork().ok());
     }
 
-    /// Supervisors that are made from now on follow the configuration as it is now.
-    pub fn reload(&mut self) -> io::Result<()> {
+    /// What the errand changes holds for every launch from now on.
+    pub fn ask(&mut self, errand: Errand) -> io::Result<()> {
         self.spare = None;
-        self.request(&[])
+        self.request(errand, &[])
     }
 
     pub fn has_died(&self) -> bool {
@@ -70,14 +80,14 @@ impl Spawner {
 
     fn fork(&self) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
-        self.request(&[ControlMessage::ScmRights(&[theirs.as_raw_fd()])])?;
+        self.request(Errand::Fork, &[ControlMessage::ScmRights(&[theirs.as_raw_fd()])])?;
         Ok(ours)
     }
 
-    fn request(&self, rights: &[ControlMessage<'_>]) -> io::Result<()> {
+    fn request(&self, errand: Errand, rights: &[ControlMessage<'_>]) -> io::Result<()> {
         sendmsg::<()>(
             self.requests.as_raw_fd(),
-            &[IoSlice::new(&[0])],
+            &[IoSlice::new(&[errand as u8])],
             rights,
             MsgFlags::MSG_NOSIGNAL,
             None,
@@ -111,9 +121,13 @@ fn finish(body: impl FnOnce() -> io::Result<()>) -> ! {
 fn serve(requests: OwnedFd, host: &Host, spool: &Spool, lock: Lock) -> io::Result<()> {
     leave_the_agent()?;
     let mut reloaded = None;
-    while let Some(request) = next_request(&requests)? {
-        let Some(agent) = request else {
-            reloaded = host.reload().inspect_err(|error| tracing::error!("{error:#}")).ok().or(reloaded);
+    while let Some((errand, socket)) = next_request(&requests)? {
+        let Some(agent) = socket else {
+            if errand == Errand::Reload as u8 {
+                reloaded = host.reload().inspect_err(|error| tracing::error!("{error:#}")).ok().or(reloaded);
+            } else if errand == Errand::ReopenLog as u8 {
+                daemon::reopen_log().unwrap_or_else(|error| tracing::error!("{error}"));
+            }
             continue;
         };
         // SAFETY: the spawner never has another thread.
@@ -155,7 +169,7 @@ fn on_signal(which: Signal, action: SigHandler) -> io::Result<()> {
 }
 
 /// `None` once the agent is gone.
-fn next_request(requests: &OwnedFd) -> io::Result<Option<Option<UnixStream>>> {
+fn next_request(requests: &OwnedFd) -> io::Result<Option<(u8, Option<UnixStream>)>> {
     let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));
     let mut parts = [IoSliceMut::new(&mut byte)];
     let message =
@@ -165,5 +179,6 @@ fn next_request(requests: &OwnedFd) -> io::Result<Option<Option<UnixStream>>> {
         _ => None,
     });
     // SAFETY: the kernel has just made this descriptor for us, and nothing else knows it.
-    Ok((message.bytes > 0).then(|| received.map(|fd| unsafe { UnixStream::from_raw_fd(fd) })))
+    let socket = received.map(|fd| unsafe { UnixStream::from_raw_fd(fd) });
+    Ok((message.bytes > 0).then(|| (byte[0], socket)))
 }

@@ -2,8 +2,8 @@
 
 use minicbor::{Decode, Encode};
 use muster_model::{
-    Bytes, Exit, Job, JobId, JobRef, JobSpec, JobState, Outcome, RequestId, Resources, Seconds, Shared, Step,
-    StepFit, StepId, Text, Time, TimeLimit,
+    Bytes, Exit, Fault, Job, JobId, JobRef, JobSpec, JobState, Outcome, RequestId, Resources, Seconds,
+    Shared, Step, StepFit, StepId, Text, Time, TimeLimit,
 };
 
 use crate::query::{Answer, Query};
@@ -107,8 +107,9 @@ pub enum Reply {
     Script(#[n(0)] Bytes),
     #[n(10)]
     Answer(#[n(0)] Answer),
+    /// With what went wrong on a node, if the controller still knows.
     #[n(11)]
-    StepEnded,
+    StepEnded(#[n(0)] Option<Fault>),
 }
 
 /// Why a request changed nothing.

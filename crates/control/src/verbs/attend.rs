@@ -1,9 +1,9 @@
 //! Commands that stay connected to hear of a job: `salloc` and `srun`, and those that wait for an end.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::HashMap;
-use muster_model::{Identity, Job, JobId, JobKind, JobRef, Outcome, Run, Seconds, StepId, Time, Uid};
+use muster_model::{Fault, Identity, Job, JobId, JobKind, JobRef, Outcome, Run, Seconds, StepId, Time, Uid};
 use muster_wire::request::{Ending, Grant, Refusal, Reply, headline};
 
 use super::end::Conclusion;
@@ -14,6 +14,7 @@ use crate::io::{Effect, Ticket};
 /// How long an allocation outlives a command that has vanished without hanging up, or has not yet come back
 /// after a restart.
 const ATTENDANT_GRACE: Seconds = Seconds(300);
+const MOST_STEP_FAULTS: usize = 256;
 
 #[derive(Default)]
 pub struct Audience {
@@ -23,6 +24,8 @@ pub struct Audience {
     /// When each attended job that has no attendant is given up. `grace` has the same entries by job.
     unattended: BTreeSet<(Time, JobId)>,
     grace: HashMap<JobId, Time>,
+    /// The latest, for an `srun` that a node failed to reach and that asks after its step has ended.
+    step_faults: VecDeque<(JobId, StepId, Fault)>,
 }
 
 enum Interest {
@@ -64,6 +67,16 @@ impl Audience {
             Interest::Allocation { holds } => Some((*ticket, *holds)),
             _ => None,
         })
+    }
+
+    pub(crate) fn note_step_fault(&mut self, job: JobId, step: StepId, fault: Fault) {
+        self.step_faults.truncate(MOST_STEP_FAULTS - 1);
+        self.step_faults.push_front((job, step, fault));
+    }
+
+    fn step_ended(&self, job: JobId, step: StepId) -> Reply {
+        let first = self.step_faults.iter().rfind(|(of, at, _)| (*of, *at) == (job, step));
+        Reply::StepEnded(first.map(|(.., fault)| fault.clone()))
     }
 
     fn set_grace(&mut self, job: JobId, until: Option<Time>) {
@@ -140,8 +153,11 @@ impl Core {
         job: JobId,
         step: StepId,
     ) -> Verdict {
-        if self.state.job(job).is_none() || self.own_job(caller, &job.into())?.step(step).is_none() {
-            return Ok(Some(Reply::StepEnded));
+        if self.state.job(job).is_none() {
+            return Ok(Some(Reply::StepEnded(None)));
+        }
+        if self.own_job(caller, &job.into())?.step(step).is_none() {
+            return Ok(Some(self.audience.step_ended(job, step)));
         }
         self.audience.add(job, ticket, Interest::StepEnd(step));
         Ok(None)
@@ -190,8 +206,9 @@ impl Core {
 
     pub(crate) fn tell_step_awaiters(&mut self, id: JobId, step: StepId) {
         if self.state.job(id).is_none_or(|job| job.step(step).is_none()) {
+            let reply = self.audience.step_ended(id, step);
             self.dismiss(id, |interest| {
-                matches!(interest, Interest::StepEnd(it) if *it == step).then_some(Reply::StepEnded)
+                matches!(interest, Interest::StepEnd(it) if *it == step).then(|| reply.clone())
             });
         }
     }

@@ -2,7 +2,7 @@
 
 use muster_model::{
     End, Exit, Fault, Hold, Identity, Job, JobId, JobKind, MailType, Outcome, StepId, StepKey, StepReport,
-    Text,
+    StopCause, Text,
 };
 use muster_wire::link::Order;
 use muster_wire::request::{Refusal, Reply};
@@ -76,6 +76,9 @@ impl Core {
         let StepKey { job, step, .. } = key;
         let (exit, fault) = (report.exit, report.fault.clone());
         self.emit_for(job, JobEvent::StepEnded { at: self.now, step, node: node.clone(), report });
+        if let (StepId::Numbered(_) | StepId::Interactive, Some(fault)) = (step, &fault) {
+            self.step_faulted(job, step, fault.clone());
+        }
         match (step, fault) {
             (_, Some(Fault::Setup(cause))) => self.setup_failed(job, step, node, cause),
             (_, Some(Fault::Cleanup(cause))) => self.drain_for_hook(node, cause),
@@ -94,6 +97,14 @@ impl Core {
         }
         self.tell_step_awaiters(job, step);
         self.serve_step_queue(job);
+    }
+
+    /// `srun` may never have heard from that node, and the tasks elsewhere would wait for it for ever.
+    fn step_faulted(&mut self, job: JobId, step: StepId, fault: Fault) {
+        if matches!(fault, Fault::Launch(_) | Fault::Setup(_)) {
+            self.stop_step(job, step, StopCause::Cancelled);
+        }
+        self.audience.note_step_fault(job, step, fault);
     }
 
     pub(crate) fn is_live_on(&self, key: StepKey, node: &Text) -> bool {

@@ -10,6 +10,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail};
 use muster_model::NodeFacts;
+use muster_wire::daemon;
 use muster_wire::local::Site;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
@@ -18,7 +19,7 @@ use self::dial::Dialler;
 use self::steps::Steps;
 use crate::hardware;
 use crate::host::Host;
-use crate::spawner::Spawner;
+use crate::spawner::{Errand, Spawner};
 use crate::spool::Spool;
 
 /// Shared by the tasks of one thread, none of which holds a borrow across an `await`.
@@ -49,12 +50,14 @@ pub fn run(site: Site, host: Host, facts: NodeFacts, spool: Spool, spawner: Spaw
 async fn obey_signals(agent: &Agent) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (mut hang_up, mut child) = (signal(SignalKind::hangup())?, signal(SignalKind::child())?);
+    let mut rotated = signal(SignalKind::user_defined2())?;
     loop {
         if agent.steps.borrow().spawner.has_died() {
             bail!("the spawner has died, so no step can start; running jobs go on");
         }
         tokio::select! {
             _ = hang_up.recv() => agent.reconfigure(),
+            _ = rotated.recv() => agent.reopen_log(),
             _ = child.recv() => {}
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
@@ -69,6 +72,12 @@ impl Agent {
         self.host.borrow().clone()
     }
 
+    fn reopen_log(&self) {
+        let reopened =
+            daemon::reopen_log().and_then(|()| self.steps.borrow_mut().spawner.ask(Errand::ReopenLog));
+        reopened.unwrap_or_else(|error| tracing::error!("keeping the old log: {error}"));
+    }
+
     fn reconfigure(&self) {
         match self.reload() {
             Ok(()) => tracing::info!("read the configuration again"),
@@ -80,7 +89,7 @@ impl Agent {
         let host = self.host().reload()?;
         let NodeFacts { incarnation, daemon_started, .. } = *self.facts.borrow();
         let facts = NodeFacts { daemon_started, ..hardware::facts(&host, incarnation)? };
-        self.steps.borrow_mut().spawner.reload()?;
+        self.steps.borrow_mut().spawner.ask(Errand::Reload)?;
         self.facts.replace(facts);
         self.host.replace(Rc::new(host));
         Ok(())

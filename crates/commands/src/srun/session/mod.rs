@@ -1,29 +1,30 @@
 //! Attending a running step: its streams, its signals and its end.
 
-use std::fmt::Display;
+mod reactions;
+
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use muster_model::{Exit, Fault, JobId, Step, hostlist};
+use muster_model::{Exit, JobId, Step};
 use muster_wire::client::Client;
 use muster_wire::request::{Reply, Request};
 use muster_wire::tasks::{Greeting, Stream, ToSrun, ToSupervisor, label_lines};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::Signal;
 
 use super::doors::Doors;
 use super::inbox::{Event, Inbox};
 use super::nodes::{LinkId, Nodes};
 use super::routes::Ends;
-use super::signals::{OnInterrupt, Signals, Wish};
+use super::signals::{OnInterrupt, Signals};
 use super::sink::{Sink, Target};
 use super::source::Source;
-use super::tally::{self, Doom, Rules, Tally};
-use super::terminal::{self, Raw};
-use crate::cli::{Error, Result, printable};
+use super::tally::{Rules, Tally};
+use super::terminal::Raw;
+use crate::cli::{Error, Result};
 
 /// A step that is over sooner than this costs the controller no watcher.
 const WATCH_AFTER: Duration = Duration::from_millis(200);
@@ -54,6 +55,9 @@ pub struct Session {
     doors: Doors,
     nodes: Nodes,
     tally: Tally,
+    /// The failed ranks of each node that the user has yet to hear of, and when that is due.
+    untold: BTreeMap<usize, Vec<(u32, Exit)>>,
+    tell_at: Option<Instant>,
     inbox: Inbox,
     sink: Sink,
     source: Source,
@@ -120,6 +124,8 @@ impl Session {
             sink: Sink::new(ends.output, ends.error, inbox.post.clone())?,
             source: ends.input.map_or(Source::Over, Source::Unread),
             watch: Watch::From(Instant::now() + WATCH_AFTER),
+            untold: BTreeMap::new(),
+            tell_at: None,
             kill_wait: 0,
             is_ending: false,
             least_exit: Exit::SUCCESS,
@@ -152,6 +158,7 @@ impl Session {
             self.nodes.flush();
             self.sink.flush()?;
         }
+        self.tell_failures();
         Ok(self.exit())
     }
 
@@ -200,7 +207,7 @@ impl Session {
 
     fn timeout(&self) -> PollTimeout {
         let watch = if let Watch::From(at) = self.watch { Some(at) } else { self.deadline_of_silence() };
-        let Some(first) = watch.into_iter().chain(self.tally.deadline()).min() else {
+        let Some(first) = [watch, self.tally.deadline(), self.tell_at].into_iter().flatten().min() else {
             return PollTimeout::NONE;
         };
         let millis = first.saturating_duration_since(Instant::now()).as_millis() + 1;
@@ -237,7 +244,7 @@ impl Session {
             ToSrun::Hello(greeting) => self.greet(&greeting),
             ToSrun::Output(rank, stream, text) => self.show(rank, stream, &text),
             ToSrun::Notice(line) => self.write_line(format_args!("slurmstepd: error: {line}")),
-            ToSrun::Exited(exits) => self.count(node, &exits),
+            ToSrun::Exited(exits) => self.count(node, exits),
             ToSrun::Stopping if !std::mem::replace(&mut self.is_ending, true) => {
                 let seconds = self.kill_wait.saturating_add(2);
                 self.inform(format_args!(
@@ -268,44 +275,6 @@ impl Session {
         }
     }
 
-    fn count(&mut self, node: usize, exits: &[(u32, Exit)]) {
-        exits.iter().for_each(|&(rank, exit)| self.tally.record(rank, exit, Instant::now()));
-        // Tasks that were ended because their reader left are no news.
-        if self.loss.is_none() {
-            let name = self.step.layout.nodes[node].share.node.clone();
-            tally::failures(exits).iter().for_each(|line| self.complain(format_args!("{name}: {line}")));
-        }
-    }
-
-    fn suffer(&mut self, fault: &Fault) {
-        match fault {
-            Fault::Launch(cause) | Fault::Setup(cause) => {
-                self.complain(format_args!("Task launch for {} failed: {cause}", self.step_name()));
-            }
-            Fault::OutOfMemory(cause) | Fault::Cleanup(cause) => self.complain(cause),
-            Fault::Lost => self.complain(format_args!("A supervisor of {} has died", self.step_name())),
-        }
-        self.least_exit = Exit::Code(1);
-        self.end_step(Signal::SIGTERM);
-    }
-
-    fn lose(&mut self, node: usize) {
-        self.complain(format_args!("Node failure on {}", self.step.layout.nodes[node].share.node.clone()));
-        self.least_exit = Exit::Code(1);
-        if !self.manner.no_kill {
-            self.end_step(Signal::SIGTERM);
-        }
-    }
-
-    fn give_up_on_nodes(&mut self) {
-        let silent =
-            hostlist::compress(self.nodes.unfinished().map(|node| &*self.step.layout.nodes[node].share.node));
-        if !self.manner.onlooker {
-            self.complain(format_args!("{} has ended with no word from {silent}", self.step_name()));
-            self.least_exit = Exit::Code(1);
-        }
-    }
-
     fn note(&mut self, event: Event) {
         match event {
             Event::Input(Some(chunk)) => {
@@ -329,103 +298,22 @@ impl Session {
         }
     }
 
-    fn abort(&mut self, error: Error) {
-        self.leaving = self.manner.onlooker.then_some(Exit::Code(error.status()));
-        self.loss.get_or_insert(error);
-        self.end_step(Signal::SIGTERM);
-    }
-
-    fn grant(&mut self, wish: Wish) {
-        match wish {
-            Wish::Resize if self.manner.terminal => {
-                self.nodes.tell_all(ToSupervisor::Resize(terminal::window()))
-            }
-            Wish::Resize => {}
-            Wish::Forward(signal) => self.nodes.tell_all(ToSupervisor::Signal(signal as i32)),
-            Wish::End(signal) | Wish::Leave(signal) if self.manner.onlooker => {
-                self.leaving = Some(Exit::Signal(signal as u8));
-            }
-            Wish::Status => {
-                self.inform("interrupt (one more within 1 sec to abort)");
-                self.show_states();
-            }
-            Wish::End(signal) => {
-                match signal {
-                    Signal::SIGINT => self.inform(format_args!("sending Ctrl-C to {}", self.step_name())),
-                    _ => self.inform("forcing job termination"),
-                }
-                self.end_step(signal);
-            }
-            Wish::Leave(signal) => {
-                self.nodes.tell_all(ToSupervisor::Terminate(Signal::SIGKILL as i32));
-                self.leaving = Some(Exit::Signal(signal as u8));
-            }
-        }
-    }
-
     fn meet_deadlines(&mut self) -> io::Result<()> {
         if matches!(self.watch, Watch::From(at) if Instant::now() >= at) {
             self.watch = Watch::Asked;
             let (request, post) = (Request::AwaitStep(self.job, self.step.id), self.inbox.post.clone());
             std::thread::Builder::new().spawn(move || {
-                if let Ok(Reply::StepEnded) = Client::new().follow(request) {
-                    post.send(Event::StepEnded(None));
+                if let Ok(Reply::StepEnded(fault)) = Client::new().follow(request) {
+                    post.send(Event::StepEnded(fault));
                 }
             })?;
+        }
+        if self.tell_at.is_some_and(|at| Instant::now() >= at) {
+            self.tell_failures();
         }
         let doom = self.tally.take_doom(Instant::now()).filter(|_| !self.is_ending && !self.manner.onlooker);
         doom.into_iter().for_each(|doom| self.carry_out(doom));
         Ok(())
-    }
-
-    fn carry_out(&mut self, doom: Doom) {
-        let signal = match doom {
-            Doom::Failure(rank, exit) => {
-                let part = self.step.layout.nodes.iter().find(|part| part.ranks.contains(&rank));
-                let node = part.map(|part| part.share.node.clone()).unwrap_or_default();
-                self.complain(format_args!("task {rank} on {node} failed first: {}", tally::describe(exit)));
-                Signal::SIGTERM
-            }
-            Doom::Waited(wait) => {
-                self.inform(format_args!("First task exited {}s ago", wait.as_secs()));
-                self.show_states();
-                Signal::SIGKILL
-            }
-        };
-        self.inform(format_args!("Terminating {}", self.step_name()));
-        self.end_step(signal);
-    }
-
-    fn end_step(&mut self, signal: Signal) {
-        if !self.manner.onlooker {
-            self.is_ending = true;
-            self.nodes.tell_all(ToSupervisor::Terminate(signal as i32));
-        }
-    }
-
-    fn show_states(&mut self) {
-        let name = self.step_name();
-        self.tally.states().iter().for_each(|line| self.inform(format_args!("{name} {line}")));
-    }
-
-    fn step_name(&self) -> String {
-        format!("StepId={}.{}", self.job, self.step.id)
-    }
-
-    fn inform(&mut self, message: impl Display) {
-        if !self.manner.quiet {
-            self.write_line(format!("{}: {message}", self.manner.command));
-        }
-    }
-
-    fn complain(&mut self, message: impl Display) {
-        self.write_line(format!("{}: error: {message}", self.manner.command));
-    }
-
-    /// Through the sink, to keep its place among the tasks' output.
-    fn write_line(&mut self, line: impl Display) {
-        let ending = if self.raw.is_some() { "\r\n" } else { "\n" };
-        self.sink.buffer(Target::Own).extend([&*printable(&line.to_string()), ending].concat().as_bytes());
     }
 }
 
