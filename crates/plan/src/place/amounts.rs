@@ -96,6 +96,14 @@ impl Amounts {
         self.combine(other, i32::min, self.tenants.join(other.tenants))
     }
 
+    /// As a job that keeps nobody off sees it: who else is there matters only behind a fence. Taken before
+    /// [`Self::min`], it keeps other users at one moment from being held against a fence at another.
+    #[inline]
+    #[must_use]
+    pub fn for_guests(self) -> Self {
+        Self { tenants: if self.fences == 0 { Tenants::NONE } else { self.tenants }, ..self }
+    }
+
     /// A bound that covers every claim that either does.
     #[inline]
     #[must_use]

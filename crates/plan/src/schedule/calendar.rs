@@ -6,7 +6,7 @@ use super::occupancy::Occupancy;
 use super::situation::Situation;
 use super::span::{NEVER, Span};
 use super::timeline::Timeline;
-use crate::place::{Amounts, LicenseId, Machine, NodeId, NodeSet};
+use crate::place::{Amounts, LicenseId, Machine, NodeId, NodeSet, Shape};
 
 pub struct Calendar {
     nodes: Vec<Timeline<Amounts>>,
@@ -15,6 +15,10 @@ pub struct Calendar {
     licenses: Vec<Timeline<i64>>,
     /// The nodes whose timelines no longer show exactly the holdings.
     marked: NodeSet,
+}
+
+pub fn seen_by(shape: &Shape, free: Amounts) -> Amounts {
+    if shape.fences_user() { free } else { free.for_guests() }
 }
 
 impl Calendar {
@@ -55,8 +59,12 @@ impl Calendar {
     }
 
     /// What stays free on a node from `start` until `end`.
-    pub fn free(&self, node: NodeId, start: Time, end: Time) -> Amounts {
-        self.node(node).during(start, end).copied().reduce(Amounts::min).unwrap_or(Amounts::ZERO)
+    pub fn free(&self, shape: &Shape, node: NodeId, start: Time, end: Time) -> Amounts {
+        self.node(node)
+            .during(start, end)
+            .map(|&free| seen_by(shape, free))
+            .reduce(Amounts::min)
+            .unwrap_or(Amounts::ZERO)
     }
 
     /// The first moment from `start` on at which one of the claims or licences cannot be had.

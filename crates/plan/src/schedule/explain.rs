@@ -59,7 +59,7 @@ pub fn explain(outlook: &Outlook, now: Time, waiting: &Waiting) -> Option<Explan
     let planned = forecast.get(waiting.job).cloned();
     let name = |choice: &super::Choice| &machine.partition(choice.shape.partition()).name;
     let choices = places(machine, waiting).zip(&waiting.choices);
-    let open = choices.filter(|(_, choice)| outlook.is_open(choice.shape.partition()));
+    let open = choices.filter(|(_, choice)| outlook.situation().is_open(choice.shape.partition()));
     let mut meant =
         open.filter(|(_, choice)| planned.as_ref().is_none_or(|planned| planned.partition == *name(choice)));
     let reason = outlook.reason(waiting.job);

@@ -50,15 +50,17 @@ impl Forecast {
     }
 
     fn note(&mut self, situation: &Situation, reservation: &Reservation, binding: bool) {
-        if reservation.start < HORIZON {
-            self.planned.entry(reservation.job).or_insert_with(|| Planned {
-                start: reservation.start.max(situation.now),
+        let start = reservation.start.max(situation.now);
+        if start < self.get(reservation.job).map_or(HORIZON, |planned| planned.start) {
+            let planned = Planned {
+                start,
                 end: Some(reservation.end).filter(|&end| end < HORIZON),
                 partition: situation.machine.partition(reservation.shape.partition()).name.clone(),
                 nodes: reservation.placement.nodes.iter().map(|claim| claim.node).collect(),
                 cpus: reservation.cpus(),
                 binding,
-            });
+            };
+            self.planned.insert(reservation.job, planned);
         }
     }
 }

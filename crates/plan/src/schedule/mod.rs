@@ -5,6 +5,7 @@
 //! where a `search` finds each its earliest start. An [`Outlook`] carries the same plan on to the end of the queue.
 
 mod ask;
+mod bounds;
 mod calendar;
 mod explain;
 mod forecast;

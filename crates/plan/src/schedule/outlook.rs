@@ -151,8 +151,8 @@ impl Outlook {
         waiting.and_then(|waiting| explain::explain(self, now, waiting)).unwrap_or_default()
     }
 
-    pub(super) fn is_open(&self, partition: PartitionId) -> bool {
-        self.situation.is_open(partition)
+    pub(super) fn situation(&self) -> &Situation {
+        &self.situation
     }
 
     /// The forecast as far as one job.

@@ -7,9 +7,10 @@ use muster_config::Scheduler;
 use muster_model::{JobId, Time, TimeLimit, Uid};
 
 use super::ask::Ask;
+use super::bounds::Bounds;
 use super::calendar::Calendar;
 use super::holes::Holes;
-use super::lane::{Demand, Entry, Lane, Rank};
+use super::lane::{Entry, Lane, Rank};
 use super::level::Level;
 use super::occupancy::Occupancy;
 use super::queue::{Agenda, LaneKey, places};
@@ -43,14 +44,11 @@ pub struct Plan {
     first_start: Time,
     fenced: bool,
     indexes: HashMap<Level, Holes>,
-    /// Earlier answers: no demand of the lane that is at least as large starts sooner.
-    bounds: HashMap<(LaneKey, Option<Uid>), Vec<(Demand, Time)>>,
+    bounds: Bounds,
     /// Without backfill, the nodes that a blocked job stands before, and when each partition's last job starts.
     pub barred: NodeSet,
     turns: HashMap<PartitionId, Time>,
 }
-
-const BOUNDS_KEPT: usize = 32;
 
 impl Reservation {
     pub fn cpus(&self) -> u32 {
@@ -78,7 +76,7 @@ impl Plan {
             first_start: NEVER,
             fenced: false,
             indexes: HashMap::default(),
-            bounds: HashMap::default(),
+            bounds: Bounds::default(),
             barred: NodeSet::default(),
             turns: HashMap::default(),
         }
@@ -152,19 +150,17 @@ impl Plan {
             self.line.insert((entry.rank, key));
             return 0;
         }
-        let wanting = self.copies_of(entry.waiting.job) < entry.waiting.copies;
-        let Some(reservation) = wanting.then(|| self.find(situation, occupancy, entry, NEVER)).flatten()
-        else {
-            let leanest = Ask { shape: &lane.leanest, ..Ask::of(&situation.machine, situation.now, entry) };
-            if !wanting || situation.could_ever_fit(&leanest) {
-                self.line.insert((rank.next(), key));
-            }
+        let ask = Ask::of(&situation.machine, situation.now, entry);
+        if !situation.could_ever_fit(&ask) {
+            let others_might = situation.could_ever_fit(&Ask { shape: &lane.leanest, ..ask });
+            self.line.extend(others_might.then_some((rank.next(), key)));
             return 0;
-        };
-        let nodes = reservation.placement.nodes.len();
-        let more = self.copies_of(entry.waiting.job) + 1 < entry.waiting.copies;
-        self.line.insert((if more { rank } else { rank.next() }, key));
-        self.bind(situation, Arc::new(reservation));
+        }
+        let wanted = entry.waiting.copies.saturating_sub(self.copies_of(entry.waiting.job));
+        let reservation = (wanted > 0).then(|| self.find(situation, occupancy, entry, NEVER)).flatten();
+        self.line.insert((if wanted > 1 && reservation.is_some() { rank } else { rank.next() }, key));
+        let nodes = reservation.as_ref().map_or(0, |reservation| reservation.placement.nodes.len());
+        reservation.into_iter().for_each(|reservation| self.bind(situation, Arc::new(reservation)));
         nodes
     }
 
@@ -177,14 +173,19 @@ impl Plan {
         self.book(situation, &reservation, 1);
         if reservation.start != DAWN {
             self.first_start = self.first_start.min(reservation.start);
-            let choices = situation.queue.get(reservation.job).into_iter().flat_map(|job| &job.choices);
-            let partitions = choices.map(|choice| choice.shape.partition());
-            let tier = |partition| situation.machine.partition(partition).priority_tier;
-            for partition in partitions.filter(|&partition| tier(partition) == reservation.rank.tier.0) {
-                self.served[partition.index()] = true;
-            }
+            self.serve(situation, &reservation);
         }
         Arc::make_mut(&mut self.binding).push(reservation);
+    }
+
+    /// One reservation serves all the partitions in which the job could have had it.
+    fn serve(&mut self, situation: &Situation, reservation: &Reservation) {
+        let Some(waiting) = situation.queue.get(reservation.job) else { return };
+        for ((rank, _), choice) in places(&situation.machine, waiting).zip(&waiting.choices) {
+            let ask = Ask::new(&situation.machine, situation.now, waiting, choice);
+            let served = &mut self.served[choice.shape.partition().index()];
+            *served = *served || rank.tier == reservation.rank.tier && situation.could_ever_fit(&ask);
+        }
     }
 
     pub fn book(&mut self, situation: &Situation, reservation: &Reservation, copies: u32) {
@@ -251,10 +252,8 @@ impl Plan {
     ) -> Option<Slot> {
         let key = LaneKey::of(ask.shape, ask.owner);
         let key = (key, self.depends_on(occupancy, key, ask.owner));
-        let known =
-            self.bounds.get(&key).into_iter().flatten().filter(|(demand, _)| demand.within(ask.demand()));
         let turn = self.turns.get(&ask.shape.partition()).copied();
-        let from = known.map(|&(_, start)| start).chain(turn).fold(situation.now, Time::max);
+        let from = self.bounds.get(key, ask.demand()).into_iter().chain(turn).fold(situation.now, Time::max);
         if from > latest {
             return None;
         }
@@ -262,7 +261,7 @@ impl Plan {
         if ask.picky_until.is_none() {
             let bound = slot.as_ref().map_or(just_after(latest), |slot| slot.start);
             if bound > from {
-                remember(self.bounds.entry(key).or_default(), ask.demand(), bound);
+                self.bounds.note(key, ask.demand(), bound);
             }
         }
         slot
@@ -292,12 +291,4 @@ impl Plan {
                 .or_else(|| between(&ask.lenient(), from.max(until), latest)),
         }
     }
-}
-
-fn remember(bounds: &mut Vec<(Demand, Time)>, demand: Demand, start: Time) {
-    bounds.retain(|&(other, other_start)| !(demand.within(other) && start >= other_start));
-    if bounds.len() == BOUNDS_KEPT {
-        bounds.remove(0);
-    }
-    bounds.push((demand, start));
 }

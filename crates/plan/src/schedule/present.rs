@@ -24,7 +24,7 @@ pub fn fit(situation: &Situation, occupancy: &Occupancy, plan: &Plan, ask: &Ask)
     let mut candidates = occupancy.vacancy.candidates(ask.shape);
     candidates.remove_all(&plan.barred);
     let free = |node| match plan.has_begun() {
-        true => plan.calendar.free(node, DAWN, end),
+        true => plan.calendar.free(ask.shape, node, DAWN, end),
         false => situation.ledger.free(node),
     };
     let place = |candidates: &NodeSet, prefer| {

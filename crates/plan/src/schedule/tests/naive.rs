@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::*;
 use crate::place::{Amounts, LicenseId, NodeId, NodeSet, Wishes};
+use crate::schedule::calendar::seen_by;
 use crate::schedule::occupancy::licenses_of;
 use crate::schedule::plan::{Reservation, claims};
 use crate::schedule::span::{DAWN, HORIZON, NEVER};
@@ -22,17 +23,28 @@ pub struct Naive<'a> {
     bookings: Vec<Booking>,
 }
 
-/// A job with its open partitions of one tier.
+/// A job with those of its partitions of one tier that could run it.
 pub struct Turn<'a> {
     pub waiting: &'a Waiting,
     pub choices: Vec<&'a Choice>,
 }
 
+impl Cluster {
+    fn usable(&self) -> NodeSet {
+        self.planner.outlook().situation().nodes.usable.clone()
+    }
+}
+
 /// In the order of the queue.
 pub fn turns(cluster: &Cluster) -> Vec<Turn<'_>> {
     let (outlook, mut turns) = (cluster.planner.outlook(), BTreeMap::new());
+    let (machine, usable) = (outlook.machine(), cluster.usable());
+    let fits_empty =
+        |shape: &ShapeRef| shape.place(machine, &usable, |node| machine.capacity(node), Wishes::of(Uid(0)));
+    let could_run =
+        |shape: &ShapeRef| outlook.situation().is_open(shape.partition()) && fits_empty(shape).is_some();
     for waiting in cluster.waiting.values() {
-        for choice in waiting.choices.iter().filter(|choice| outlook.is_open(choice.shape.partition())) {
+        for choice in waiting.choices.iter().filter(|choice| could_run(&choice.shape)) {
             let tier = outlook.machine().partition(choice.shape.partition()).priority_tier;
             let key = (Reverse(tier), Reverse(waiting.priority), waiting.order, waiting.job);
             turns.entry(key).or_insert(Turn { waiting, choices: Vec::new() }).choices.push(choice);
@@ -42,7 +54,7 @@ pub fn turns(cluster: &Cluster) -> Vec<Turn<'_>> {
 }
 
 impl<'a> Naive<'a> {
-    pub fn new(cluster: &'a Cluster, usable: NodeSet) -> Self {
+    pub fn new(cluster: &'a Cluster) -> Self {
         let (machine, ledger) = (&**cluster.planner.machine(), cluster.planner.ledger());
         let held = cluster.running.iter().map(|(&job, holding)| Booking {
             start: DAWN,
@@ -50,7 +62,7 @@ impl<'a> Naive<'a> {
             claims: ledger.claims_of(job).collect(),
             licenses: licenses_of(machine, holding).collect(),
         });
-        Self { machine, usable, now: cluster.now, bookings: held.collect() }
+        Self { machine, usable: cluster.usable(), now: cluster.now, bookings: held.collect() }
     }
 
     pub fn reserve(&mut self, reservation: &Reservation) {
@@ -79,7 +91,7 @@ impl<'a> Naive<'a> {
     ) {
         for (node, claim) in &claims {
             assert!(self.usable.contains(*node), "{node:?} is out");
-            assert!(self.free(*node, start, end).covers(claim), "{node:?} is overbooked");
+            assert!(self.free(*node, start, end).all(|free| free.covers(claim)), "{node:?} is overbooked");
         }
         assert!(self.has_licenses(&licenses, start, end), "a licence is overbooked");
         self.bookings.push(Booking { start, end, claims, licenses });
@@ -94,13 +106,13 @@ impl<'a> Naive<'a> {
         moments.chain([start]).map(|at| over(at).filter_map(|booking| matters(booking)).collect()).collect()
     }
 
-    fn free(&self, node: NodeId, start: Time, end: Time) -> Amounts {
+    fn free(&self, node: NodeId, start: Time, end: Time) -> impl Iterator<Item = Amounts> {
         let here =
             |booking: &Booking| booking.claims.iter().find(|claim| claim.0 == node).map(|claim| claim.1);
-        let left = |claims: Vec<Amounts>| {
+        let left = move |claims: Vec<Amounts>| {
             claims.into_iter().fold(self.machine.capacity(node), |free, one| free - one)
         };
-        self.moments((start, end), here).into_iter().map(left).reduce(Amounts::min).unwrap()
+        self.moments((start, end), here).into_iter().map(left)
     }
 
     fn has_licenses(&self, licenses: &[(LicenseId, u32)], start: Time, end: Time) -> bool {
@@ -122,9 +134,11 @@ impl<'a> Naive<'a> {
         let (end, shape) = (shortest.end(start).unwrap_or(NEVER), &choice.shape);
         let switches = self.patience(waiting, choice).is_some_and(|until| start < until);
         let wishes = Wishes { switches, ..Wishes::of(waiting.owner) };
+        let free =
+            |node| self.free(node, start, end).map(|free| seen_by(shape, free)).reduce(Amounts::min).unwrap();
         waiting.deadline.is_none_or(|deadline| shortest.end(start).unwrap_or(start + Seconds(1)) <= deadline)
             && self.has_licenses(shape.licenses(), start, end)
-            && shape.place(self.machine, &self.usable, |node| self.free(node, start, end), wishes).is_some()
+            && shape.place(self.machine, &self.usable, free, wishes).is_some()
     }
 
     pub fn earliest(&self, turn: &Turn) -> Option<Time> {

@@ -115,7 +115,7 @@ fn check_reservations<'a>(
     draft: &Draft,
     mut stop: impl FnMut(&Naive, &Turn) -> bool,
 ) -> Naive<'a> {
-    let mut naive = Naive::new(cluster, draft.situation.nodes.usable.clone());
+    let mut naive = Naive::new(cluster);
     let quota = cluster.planner.machine().config().bf_reservations as usize;
     let (mut made, mut served) = (Vec::new(), BTreeSet::<PartitionId>::new());
     for turn in turns(cluster) {
@@ -129,7 +129,12 @@ fn check_reservations<'a>(
             && let Some(earliest) = naive.earliest(&turn)
         {
             let reservation = draft.plan.binding().get(made.len()).expect("a job lacks its reservation");
-            assert_eq!((reservation.job, reservation.start.max(cluster.now)), (job, earliest));
+            assert_eq!(
+                (reservation.job, reservation.start.max(cluster.now)),
+                (job, earliest),
+                "{:?}",
+                turn.waiting
+            );
             naive.reserve(reservation);
             made.push(job);
             served.extend(partitions.clone().filter(|_| earliest > cluster.now));
@@ -162,11 +167,10 @@ fn check_settled(cluster: &Cluster) {
         assert!(!fits_now(cluster, naive, turn), "{:?} could have started", turn.waiting);
         false
     });
-    let mut seen = BTreeSet::new();
-    for reservation in draft.plan.binding().iter().filter(|reservation| seen.insert(reservation.job)) {
-        let promised =
-            forecast.get(reservation.job).filter(|planned| planned.binding).map(|planned| planned.start);
-        assert_eq!(promised, Some(reservation.start).filter(|&start| start < HORIZON));
+    for &job in cluster.waiting.keys() {
+        let reserved = draft.plan.binding().iter().filter(|one| one.job == job).map(|one| one.start).min();
+        let promised = forecast.get(job).filter(|planned| planned.binding).map(|planned| planned.start);
+        assert_eq!(promised, reserved.filter(|&start| start < HORIZON));
     }
 }
 
@@ -203,8 +207,7 @@ fn no_start_delays_a_reserved_job_and_every_other_job_that_fits_starts() {
 #[test]
 fn inputs_between_slices_overbook_nothing_and_leave_nothing_behind() {
     let is_free = |cluster: &Cluster, start: &Start| {
-        let usable = cluster.planner.outlook().draft(cluster.now, Rank::FIRST).situation.nodes.usable.clone();
-        Naive::new(cluster, usable).start(cluster.waiting[&start.job].owner, start);
+        Naive::new(cluster).start(cluster.waiting[&start.job].owner, start);
     };
     for_seeds(25, |cluster, rng| {
         for _ in 0..12 {
