@@ -114,7 +114,7 @@ fn cores(appetite: &Appetite, class: &Class, held: &Held, claim: &Claim, gres: &
 fn across_sockets(appetite: &Appetite, class: &Class, idle: &IdSet, count: u32) -> IdSet {
     let per_task = appetite.cpu.cores(1, 0, class.cpus_per_core);
     let turn = match (appetite.tasks_per_socket, appetite.socket_order) {
-        _ if appetite.unit == SelectUnit::Socket => (class.cores / class.sockets).into(),
+        _ if appetite.unit == SelectUnit::Socket => appetite.grain(class).into(),
         (Some(tasks), _) => appetite.cpu.cores(tasks, 0, class.cpus_per_core),
         (None, CpuOrder::Block) => count.into(),
         (None, CpuOrder::Cyclic) => per_task,

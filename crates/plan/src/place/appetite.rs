@@ -151,7 +151,9 @@ impl Appetite {
             per_cpu_limit = limit;
             cores = cores.max(memory.0.div_ceil(limit.0).div_ceil(threads));
         }
-        cores = cores.max(self.rounded(class, cores));
+        if cores < class.cores.into() {
+            cores = (cores as u32).next_multiple_of(self.grain(class)).min(class.cores).into();
+        }
         if let (true, Some(Memory::PerCpu(each))) = (self.is_whole(), self.memory) {
             let all = times(each.min(per_cpu_limit), cores.saturating_mul(threads));
             memory = memory.max(if self.memory_is_default { all.min(self.most_memory(class)) } else { all });
@@ -261,15 +263,12 @@ impl Appetite {
         }
     }
 
-    /// Up to the part of a node that is handed out.
-    fn rounded(&self, class: &Class, cores: u64) -> u64 {
-        let all = u64::from(class.cores);
+    /// The cores that are handed out together.
+    pub fn grain(&self, class: &Class) -> u32 {
         match self.unit {
-            SelectUnit::Linear => all,
-            SelectUnit::Socket => {
-                cores.min(all).next_multiple_of((all / u64::from(class.sockets)).max(1)).min(all)
-            }
-            SelectUnit::Core | SelectUnit::Cpu => cores,
+            SelectUnit::Linear => class.cores.max(1),
+            SelectUnit::Socket => (class.cores / class.sockets).max(1),
+            SelectUnit::Core | SelectUnit::Cpu => 1,
         }
     }
 }

@@ -157,7 +157,8 @@ impl Ask {
                 continue;
             }
             if need.per_node > 0 {
-                let allowed = self.nodes.map(|nodes| nodes.min..=nodes.max);
+                let (most, range) = (self.slots.unwrap_or(u32::MAX), self.nodes);
+                let allowed = Some(range.map_or(1..=most, |nodes| nodes.min.min(most)..=nodes.max.min(most)));
                 let nodes = quotient(need, need.per_node, "node", allowed)?;
                 self.nodes = Some(NodeRange { min: nodes, max: nodes });
             }
@@ -296,7 +297,7 @@ fn merge_gres(requests: &[GresRequest]) -> Result<Vec<GresNeed>, Unfit> {
                 let detail = format!("{name} is asked for both with a type and without one");
                 return Err(Unfit::new(INVALID_GRES, detail));
             }
-            *need.scope(*per) = *count;
+            *need.scope(*per) = (*count).max(*need.scope(*per));
         }
         if needs.len() > LANES {
             let detail = format!("a job can ask for at most {} kinds of GRES", LANES);

@@ -3,8 +3,8 @@
 use foldhash::HashSet;
 use muster_config::Hardware;
 use muster_model::{
-    Allocation, GresRequest, GresScope, IdSet, Memory, NodeOrder, NodeShare, Resources, Sharing, StepFit,
-    Text, hostlist,
+    Allocation, GresRequest, GresScope, IdSet, Memory, MiB, NodeOrder, NodeShare, Resources, Sharing,
+    StepFit, Text, hostlist,
 };
 
 use super::constraint::Constraint;
@@ -33,7 +33,8 @@ pub fn check_allocation(
         nodes.insert(node);
         let hardware = &machine.node(node).hardware;
         let checked = check_hardware(hardware, allocation, share)
-            .and_then(|()| check_share(hardware, resources, share));
+            .and_then(|()| check_share(hardware, resources, share))
+            .and_then(|()| check_memory(machine, resources, share));
         checked.map_err(|fault| format!("on {}: {fault}", share.node))?;
     }
     check_counts(resources, allocation)?;
@@ -124,23 +125,31 @@ fn check_share(hardware: &Hardware, resources: &Resources, share: &NodeShare) ->
         resources.tasks_per_gpu.is_none_or(|each| tasks <= gpus * u64::from(each)),
         "{gpus} GPUs are too few"
     );
-    let memory = match resources.memory {
-        Some(Memory::PerNode(each)) => each.0,
-        Some(Memory::PerCpu(each)) => each.0.saturating_mul(for_tasks),
-        Some(Memory::PerGpu(each)) => each.0.saturating_mul(paid_gpus),
-        None => 0,
-    };
-    require!(
-        share.memory.0 >= memory.min(hardware.usable_memory().0),
-        "{} is too little memory",
-        share.memory
-    );
     require!(resources.tmp_disk.is_none_or(|size| size <= hardware.tmp_disk), "TmpDisk is too small");
     require!(
         resources.sockets_per_node.is_none_or(|least| least <= hardware.sockets),
         "it has too few sockets"
     );
     resources.gres.iter().try_for_each(|gres| check_gres(resources, gres, share))
+}
+
+/// Where memory is not scheduled, a share is only a limit, and is cut to what the node and the partition allow.
+fn check_memory(machine: &Machine, resources: &Resources, share: &NodeShare) -> Result<(), String> {
+    let running = if resources.overcommit { 1 } else { share.tasks };
+    let asked_gpus = resources.gres.iter().filter(|gres| *gres.name == *"gpu").map(|gres| match gres.per {
+        GresScope::Node | GresScope::Socket => gres.count,
+        GresScope::Task => gres.count.saturating_mul(share.tasks.into()),
+        GresScope::Job => 0,
+    });
+    let memory = match resources.memory {
+        Some(Memory::PerNode(each)) => each,
+        _ if !machine.config().select.memory => MiB(0),
+        Some(Memory::PerCpu(each)) => each * running * resources.cpus_per_task.unwrap_or(1),
+        Some(Memory::PerGpu(each)) => MiB(each.0.saturating_mul(asked_gpus.max().unwrap_or(0))),
+        None => MiB(0),
+    };
+    require!(share.memory >= memory, "{} is too little memory", share.memory);
+    Ok(())
 }
 
 fn check_gres(resources: &Resources, gres: &GresRequest, share: &NodeShare) -> Result<(), String> {

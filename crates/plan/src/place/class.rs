@@ -33,6 +33,7 @@ pub(super) struct Class {
     pub pools: Vec<Pool>,
     pub quotas: Vec<Quota>,
     pub capacity: Amounts,
+    pub gpu_lanes: Vec<usize>,
 }
 
 /// The GRES of one name and kind in one zone.
@@ -83,9 +84,11 @@ impl Class {
             pools: Vec::new(),
             quotas: Vec::new(),
             capacity: Amounts::ZERO,
+            gpu_lanes: Vec::new(),
         };
         class.assign_lanes(hardware, terms);
         class.capacity = class.whole();
+        class.gpu_lanes = class.pools_of(GPU, None).map(|pool| pool.lane).collect();
         class
     }
 

@@ -14,10 +14,7 @@ impl<'a> Search<'a, '_> {
     pub fn choose_close(self, fabric: &'a Fabric, goal: Goal) -> Option<Nodes> {
         let nodes = match (&fabric.block_sizes, self.shape.style.segment) {
             _ if self.shape.style.contiguous => self.anywhere(fabric, goal),
-            (Some(_), Some(size)) => widest(
-                goal,
-                fabric.roots.iter().filter_map(|root| self.in_segments(fabric, root, size, goal)),
-            ),
+            (Some(_), Some(size)) => self.segmented(fabric, size, goal),
             (Some(sizes), None) => self.in_blocks(fabric, sizes, goal),
             (None, _) => self.on_tree(fabric, goal),
         }?;
@@ -43,7 +40,7 @@ impl<'a> Search<'a, '_> {
         let goal = goal.within(count.min(goal.want), count)?;
         let heaviest =
             self.tiers.iter().rposition(|tier| loose.iter().any(|offer| tier.contains(offer.from.node)))?;
-        let search = Self { tiers: &self.tiers[..=heaviest], ..self };
+        let search = self.among(&self.tiers[..=heaviest]);
         (0..fabric.levels.len()).find_map(|level| search.on_level(fabric, level, goal)).or(Some(loose))
     }
 
@@ -92,6 +89,15 @@ impl<'a> Search<'a, '_> {
             self.fullest_leaves(fabric, switch, goal).take(most).flatten().filter(|offer| !offer.required);
         let nodes = goal.pick(self.required.iter().cloned().chain(others))?;
         (self.has_required(switch) && leaves_used(fabric, &nodes) <= most).then_some(nodes)
+    }
+
+    /// A job has whole segments, or fewer nodes than one.
+    fn segmented(self, fabric: &'a Fabric, size: u32, goal: Goal) -> Option<Nodes> {
+        let whole = || {
+            widest(goal, fabric.roots.iter().filter_map(|root| self.in_segments(fabric, root, size, goal)))
+        };
+        let part = || self.on_level(fabric, 0, goal.within(1, size)?);
+        if goal.want > goal.min { whole().or_else(part) } else { part().or_else(whole) }
     }
 
     /// Each segment lies in one base block, and is offered as if it were one node.

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use muster_config::{Config, Hardware, NodeConfig, OverSubscribe, PartitionConfig, Topology};
 use muster_model::{Allocation, GresShare, NodeShare, Sharing, Text, Uid};
 
-use super::amounts::{Amounts, Lanes, Tenants, counted};
+use super::amounts::{Amounts, Lanes, Tenants, counted, uncounted};
 use super::class::{Class, Terms, cores_of};
 use super::fabric::{Fabric, topology_order};
 use super::node_set::{NodeId, NodeSet, Region};
@@ -129,6 +129,24 @@ impl Machine {
         self.class(node).capacity
     }
 
+    /// The GPUs of all kinds in amounts of this node.
+    #[inline]
+    pub fn gpus_free(&self, node: NodeId, free: &Amounts) -> u32 {
+        self.class(node)
+            .gpu_lanes
+            .iter()
+            .fold(0, |sum, &lane| sum.saturating_add(uncounted(free.lanes[lane])))
+    }
+
+    /// With no `kind`, all kinds count.
+    pub fn gres_free(&self, node: NodeId, free: &Amounts, name: &str, kind: Option<&str>) -> u64 {
+        let counts = self
+            .class(node)
+            .pools_of(name, kind)
+            .map(|pool| u64::from(uncounted(free.lanes[pool.lane])) * pool.grain());
+        counts.fold(0, u64::saturating_add)
+    }
+
     pub fn partition_id(&self, name: &str) -> Option<PartitionId> {
         let position = self.config().partitions.iter().position(|partition| *partition.name == *name)?;
         Some(PartitionId(position as u32))
@@ -196,8 +214,8 @@ impl Machine {
         partition.and_then(|id| self.partition(id).select_memory).unwrap_or(self.config().select.memory)
     }
 
-    /// A job with whole nodes to itself needs no fence.
-    pub(super) fn fences_user(&self, partition: Option<PartitionId>, sharing: Sharing) -> bool {
+    /// Whether a job keeps other users off its nodes. One with whole nodes to itself has no need to.
+    pub fn fences_user(&self, partition: Option<PartitionId>, sharing: Sharing) -> bool {
         let by_partition = partition.is_some_and(|id| self.partition(id).exclusive_user);
         sharing == Sharing::SameUser || (by_partition && sharing != Sharing::Exclusive)
     }

@@ -23,6 +23,8 @@ mod search;
 mod shape;
 mod step;
 mod step_room;
+#[cfg(test)]
+mod tests;
 mod zones;
 
 pub use amounts::Amounts;

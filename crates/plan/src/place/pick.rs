@@ -93,10 +93,26 @@ impl Goal {
             if pool.len() == known {
                 return None;
             }
-            if let Some(taken) = Knapsack::solve(self, &pool) {
+            if let Some(mut taken) = Knapsack::solve(self, &pool) {
+                self.prefer_earlier(&pool, &mut taken);
                 return Some(
                     pool.into_iter().zip(taken).filter_map(|(offer, taken)| taken.then_some(offer)).collect(),
                 );
+            }
+        }
+    }
+
+    /// The largest offers may be more than enough. The last of them make way for earlier ones that will do.
+    fn prefer_earlier<T>(&self, pool: &[Offer<T>], taken: &mut [bool]) {
+        let mut latest: Vec<usize> = (0..pool.len()).filter(|&at| taken[at]).collect();
+        let mut missing =
+            latest.iter().fold(Missing::of(self), |missing, &at| missing.after(&pool[at].gives, 1));
+        for at in 0..pool.len() {
+            let Some(&last) = latest.last().filter(|&&last| last > at) else { break };
+            let swapped = missing.after(&pool[last].gives, -1).after(&pool[at].gives, 1);
+            if !taken[at] && swapped.is_met() {
+                (taken[at], taken[last], missing) = (true, false, swapped);
+                latest.pop();
             }
         }
     }

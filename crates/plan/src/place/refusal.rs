@@ -264,7 +264,7 @@ impl Inquiry<'_> {
     }
 
     fn lack(&self, class: &Class, least: &Measures) -> Option<Lack> {
-        lack(&self.shape.appetite, class, self.resources, least)
+        lack(&self.shape.lenient(), class, self.resources, least)
     }
 
     /// The classes that have nodes to look at, and how many.
@@ -387,6 +387,8 @@ impl Inquiry<'_> {
         let (style, fabric) =
             (self.shape.style, self.machine.tables_of(self.shape.partition()).fabric.as_deref());
         let rules = [
+            (self.shape.appetite.binding == Some(GresBinding::Enforce))
+                .then(|| "--gres-flags=enforce-binding".to_owned()),
             style.contiguous.then(|| "--contiguous".to_owned()),
             style.segment.map(|size| format!("--segment={size}")),
             constraint.map(|_| "--constraint".to_owned()),

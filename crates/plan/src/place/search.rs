@@ -4,14 +4,15 @@ use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 
-use muster_model::{GresBinding, Uid};
+use muster_model::Uid;
 use smallvec::SmallVec;
 
 use super::amounts::Amounts;
+use super::class::MOST_ZONES;
 use super::deal::{fill, level};
 use super::machine::Machine;
 use super::node_set::{NodeId, NodeSet, Region, members};
-use super::pick::{Chosen, Goal, Missing, Offer, SLOTS};
+use super::pick::{Chosen, Goal, Measures, Missing, Offer, SLOTS};
 use super::shape::{Scope, Shape};
 
 /// What the caller knows of one attempt to place a shape.
@@ -57,6 +58,7 @@ pub(super) struct Search<'a, 'f> {
     /// The weights to look at.
     pub tiers: &'a [Region],
     pub required: &'a [Offer<Spot>],
+    pub floor: &'a Measures,
     pub scope: &'a Scope,
     pub choice: &'a NodeSet,
     pub candidates: &'a NodeSet,
@@ -94,22 +96,28 @@ impl Shape {
         let scope = self.preferred.as_deref().filter(|_| wishes.prefer).unwrap_or(&self.scope);
         scope.counts.iter().for_each(|&(measure, _, count)| goal.totals[measure] = count);
         let (tiers, free) = (&machine.tables_of(self.partition()).tiers, &RefCell::new(free));
-        let attempts = scope.choices.iter().filter_map(|choice| {
-            let search = Search {
-                machine,
-                shape: self,
-                wishes,
-                tiers,
-                required: &[],
-                scope,
-                choice,
-                candidates,
-                free,
-            };
+        let ways = scope.choices.iter().flat_map(|choice| self.floors(goal).map(move |way| (choice, way)));
+        let attempts = ways.filter_map(|(choice, (floor, goal))| {
+            let (shape, floor, required) = (self, &floor, &[][..]);
+            let search =
+                Search { machine, shape, wishes, tiers, required, floor, scope, choice, candidates, free };
             let required = search.required_offers()?;
             Search { required: &required, ..search }.choose(goal)
         });
         self.divide(machine, widest(goal, attempts)?, wishes.user)
+    }
+
+    /// Under enforced binding, a node that gets more of the job's devices can use the cores of more zones. So
+    /// each number of devices for every node is tried, up to the number of zones.
+    fn floors(&self, goal: Goal) -> impl Iterator<Item = (Measures, Goal)> {
+        let raised = self.bound_measure().into_iter().flat_map(move |measure| {
+            (2..=MOST_ZONES as u32).filter_map(move |each| {
+                let mut floor = self.floor;
+                floor[measure] = each;
+                Some((floor, goal.within(1, goal.totals[measure] / each)?))
+            })
+        });
+        std::iter::once((self.floor, goal)).chain(raised)
     }
 
     /// Each node is offered tasks in the order it was chosen, and the offers are then levelled, as Slurm does.
@@ -119,7 +127,7 @@ impl Shape {
             || job_wide().chain((self.goal.totals[SLOTS] > 0).then_some(SLOTS)).filter(|_| nodes.len() > 1);
         let measures: SmallVec<[usize; 4]> = shared().collect();
         for &measure in &measures {
-            let bound = self.appetite.binding == Some(GresBinding::Enforce) && measure != SLOTS;
+            let bound = self.bound_measure() == Some(measure);
             let kept = if self.floor[measure] > 0 { self.goal.min as usize } else { 0 };
             if !self.style.even && !bound {
                 adjust(&mut nodes, measure, |counts| fill(self.goal.totals[measure], kept, counts));
@@ -185,6 +193,10 @@ impl<'a> Search<'a, '_> {
         goal.pick(required.chain(self.offers(region)))
     }
 
+    pub fn among(self, tiers: &'a [Region]) -> Self {
+        Self { tiers, ..self }
+    }
+
     pub fn has_required(&self, region: &Region) -> bool {
         self.required.iter().all(|offer| region.contains(offer.from.node))
     }
@@ -229,7 +241,7 @@ impl<'a> Search<'a, '_> {
         if !self.shape.may_fit(&free) {
             return None;
         }
-        let (mut least, mut most) = (self.shape.floor, self.shape.ceiling());
+        let (mut least, mut most) = (*self.floor, self.shape.ceiling());
         if let Some(slots) = slots {
             (least[SLOTS], most[SLOTS]) = (slots, slots);
         }
@@ -256,7 +268,7 @@ impl<'a> Search<'a, '_> {
             (i64::from(free.shares) << 20) / i64::from(self.machine.capacity(*node).shares.max(1))
         };
         self.tiers.chunks(1).flat_map(move |tiers| {
-            let mut offers: Vec<_> = Self { tiers, ..self }.offers(region).collect();
+            let mut offers: Vec<_> = self.among(tiers).offers(region).collect();
             offers.sort_by_cached_key(|offer| Reverse(idleness(&offer.from)));
             offers
         })

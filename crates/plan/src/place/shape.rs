@@ -1,13 +1,14 @@
 //! A request made ready for one partition.
 
 use std::array;
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use muster_model::{GresShare, Memory, MiB, NodeRange, Resources, Sharing, Switches, Text, Uid};
+use muster_model::{GresBinding, GresShare, Memory, MiB, NodeRange, Resources, Sharing, Switches, Text, Uid};
 use smallvec::SmallVec;
 
 use super::amounts::Amounts;
-use super::appetite::{Appetite, amount, times};
+use super::appetite::{Appetite, amount, gpus, times};
 use super::ask::{Ask, node_names, too_many_totals};
 use super::class::Class;
 use super::constraint::Constraint;
@@ -157,7 +158,7 @@ impl Shape {
     pub fn fits_on(&self, machine: &Machine, node: NodeId, free: &Amounts, user: Uid) -> bool {
         self.eligible.contains(node)
             && self.may_fit(free)
-            && self.appetite.claim(machine.class(node), free, &self.floor, user).is_some()
+            && self.lenient().claim(machine.class(node), free, &self.floor, user).is_some()
     }
 
     /// A quick upper bound on what the node could add to [`Self::min_tasks`]. It is zero if the node is of no use.
@@ -184,6 +185,22 @@ impl Shape {
         let tasks = if self.appetite.overcommit { 0 } else { self.goal.totals[SLOTS] };
         let by_tasks = tasks.saturating_mul(self.appetite.bundle).saturating_mul(self.appetite.cpu.per_task);
         by_tasks.max(self.fewest_nodes.saturating_mul(self.least.cpus()))
+    }
+
+    /// The name and kind of each GRES that it asks for, and the least of it on every node.
+    pub fn gres_on_each(&self) -> impl Iterator<Item = (&Text, Option<&Text>, u64)> {
+        self.appetite.gres.iter().map(|need| (&need.name, need.kind.as_ref(), need.count(&self.floor)))
+    }
+
+    /// Every node of every placement has at least so many in [`Machine::gpus_free`].
+    pub fn least_gpus(&self) -> u32 {
+        gpus(&self.appetite.gres, &self.floor).min(u32::MAX.into()) as u32
+    }
+
+    /// No placement has fewer in all.
+    pub fn min_gpus(&self) -> u32 {
+        let in_all = gpus(&self.appetite.gres, &self.goal.totals).min(u32::MAX.into()) as u32;
+        in_all.max(self.least_gpus().saturating_mul(self.fewest_nodes))
     }
 
     /// They belong to no node, so [`Self::place`] leaves them to its caller.
@@ -234,9 +251,28 @@ impl Shape {
         ceiling
     }
 
-    /// What an idle node of the class could give.
+    /// The lone job-wide GRES of a request whose cores have to be near it.
+    pub(super) fn bound_measure(&self) -> Option<usize> {
+        let mut measures = self.appetite.gres.iter().filter_map(|need| need.measure);
+        measures
+            .next()
+            .filter(|_| self.appetite.binding == Some(GresBinding::Enforce) && measures.next().is_none())
+    }
+
+    /// No idle node of the class could give more.
     pub(super) fn idle_offer(&self, class: &Class, least: &Measures) -> Option<Measures> {
-        self.appetite.offer(class, &class.capacity, least, &self.ceiling(), Uid::ROOT)
+        self.lenient().offer(class, &class.capacity, least, &self.ceiling(), Uid::ROOT)
+    }
+
+    /// For bounds, which must not depend on how many bound devices a node gets.
+    pub(super) fn lenient(&self) -> Cow<'_, Appetite> {
+        let varies = || self.appetite.gres.iter().any(|need| need.measure.is_some() || need.per_slot > 0);
+        match self.appetite.binding {
+            Some(GresBinding::Enforce) if varies() => {
+                Cow::Owned(Appetite { binding: None, ..self.appetite.clone() })
+            }
+            _ => Cow::Borrowed(&self.appetite),
+        }
     }
 
     /// The slots that every node has, whatever the others do.
@@ -303,14 +339,14 @@ impl Shape {
                 classes.iter().map(|(class, _)| class.gres_count(&need.name, need.kind.as_deref())).max();
             self.raise_floor(measure, most.unwrap_or(0).min(need.per_job) as u32);
         }
-        classes.retain(|(class, _)| refusal::lack(&self.appetite, class, resources, &self.floor).is_none());
+        classes.retain(|(class, _)| refusal::lack(&self.lenient(), class, resources, &self.floor).is_none());
         let offers = classes.iter().filter_map(|(class, _)| self.idle_offer(class, &self.floor));
         let most = offers.fold([0; MEASURES], |most, offer| array::from_fn(|at| offer[at].max(most[at])));
         self.raise_floor(SLOTS, most[SLOTS]);
         let fewest = self.goal.totals.iter().zip(most).map(|(total, most)| total.div_ceil(most.max(1)));
         self.fewest_nodes = fewest.fold(self.goal.min, u32::max);
 
-        let claim = |class: &Class| self.appetite.claim(class, &class.capacity, &self.floor, Uid::ROOT);
+        let claim = |class: &Class| self.lenient().claim(class, &class.capacity, &self.floor, Uid::ROOT);
         classes.retain(|(class, _)| claim(class).is_some());
         let least =
             classes.iter().filter_map(|(class, _)| claim(class)).reduce(Amounts::min).unwrap_or_default();
@@ -334,6 +370,7 @@ impl Shape {
     /// `most` is all that any node gives.
     fn raise_floor(&mut self, measure: usize, most: u32) {
         let left = self.goal.totals[measure].saturating_sub(most.saturating_mul(self.goal.max - 1));
+        let left = if self.bound_measure().is_some() { 0 } else { left };
         self.floor[measure] = self.floor[measure].max(left.min(most)).max(1);
     }
 

@@ -102,9 +102,13 @@ fn inherit(job: &Resources, allocation: &Allocation, own: &Resources, fit: StepF
         step.distribution.nodes = job.distribution.nodes.filter(|&order| order != NodeOrder::Arbitrary);
     }
     let arbitrary = own.distribution.nodes.or(job.distribution.nodes) == Some(NodeOrder::Arbitrary);
-    let as_the_job =
-        !own_counts && own.nodes.is_none() && job.tasks.is_none_or(|tasks| tasks == allocation.tasks());
-    if arbitrary && own.required_nodes.is_none() && (as_the_job || own.distribution.nodes.is_some()) {
+    // The job's list is of no use once it has lost a node.
+    let as_the_job = || {
+        !own_counts
+            && own.nodes.is_none()
+            && Ask::read(job).is_ok_and(|ask| ask.slots == Some(allocation.tasks()))
+    };
+    if arbitrary && own.required_nodes.is_none() && (as_the_job() || own.distribution.nodes.is_some()) {
         step.distribution.nodes = Some(NodeOrder::Arbitrary);
         step.required_nodes = job.required_nodes.clone();
     }

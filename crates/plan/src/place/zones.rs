@@ -49,11 +49,13 @@ impl Division<'_> {
         let by_size = (1..=everywhere.count_ones())
             .flat_map(|size| (1..=everywhere).filter(move |zones: &Zones| zones.count_ones() == size));
         let mut options = by_size.filter_map(|zones| Some((self.devices(zones, true)?.0, zones)));
-        let bound = options.clone().find(|&(_, zones)| self.has_cores(zones, cores));
+        let in_each = |zones: Zones| {
+            cores.max(zones.count_ones() * self.appetite.grain(self.class) * u32::from(enforced))
+        };
+        let bound = options.clone().find(|&(_, zones)| self.has_cores(zones, in_each(zones)));
         if enforced {
             let (lanes, zones) = bound?;
-            let cores = cores.max(zones.count_ones());
-            return Some((self.with_cores(lanes, cores, zones)?, cores));
+            return Some((self.with_cores(lanes, in_each(zones), zones)?, in_each(zones)));
         }
         let (lanes, zones) = bound.or_else(|| options.next()).or((!per_socket).then_some((anywhere, near)))?;
         Some((self.with_cores(lanes, cores, zones)?, cores))
@@ -137,14 +139,18 @@ impl Division<'_> {
         if count == 0 || !self.appetite.is_private() {
             return Some(lanes);
         }
-        for zones in [near, !near & ((1 << count) - 1)] {
+        let (far, grain) = (!near & ((1 << count) - 1), self.appetite.grain(self.class));
+        for (zones, grain) in [(near, grain), (near, 1), (far, grain), (far, 1)] {
             let mut dealt = [0; MOST_ZONES];
-            members(zones).for_each(|zone| dealt[zone] = self.room(zone));
-            level(cores, 1, &mut dealt[..count]);
-            members(zones).for_each(|zone| lanes[zone] = counted(dealt[zone]));
-            cores -= dealt.iter().sum::<u32>();
+            members(zones).for_each(|zone| dealt[zone] = (self.room(zone) - uncounted(lanes[zone])) / grain);
+            level(cores / grain, 1, &mut dealt[..count]);
+            members(zones).for_each(|zone| lanes[zone] += counted(dealt[zone] * grain));
+            cores -= dealt.iter().sum::<u32>() * grain;
+            if cores == 0 {
+                return Some(lanes);
+            }
         }
-        (cores == 0).then_some(lanes)
+        None
     }
 }
 
