@@ -5,12 +5,13 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgAction, Parser};
 use muster_config::LogLevel;
 use muster_wire::daemon::{self, PidFile};
 use muster_wire::local::Site;
 use nix::sys::stat::{Mode, umask};
+use nix::unistd::{User, getuid};
 use tracing::level_filters::LevelFilter;
 
 use crate::host::{self, Host};
@@ -90,6 +91,7 @@ fn serve(options: &Options) -> Result<()> {
     let site = options.conf.as_deref().map_or_else(Site::from_environment, Site::at);
     let host = Host::load(site.conf(), options.name.as_deref())?;
     let (config, node) = (&host.config, host.node());
+    check_user(&config.slurmd_user)?;
     // The pid file is only tried here. It is kept from after the fork, so that the spawner has no share in its lock.
     let pid_path = config.slurmd_pid_file.expand(node);
     drop(PidFile::claim(&pid_path).context("SlurmdPidFile")?);
@@ -104,6 +106,18 @@ fn serve(options: &Options) -> Result<()> {
     let spawner = Spawner::start(&host, &spool, lock)?;
     let _pid_file = PidFile::claim(&pid_path)?;
     agent::run(site, host, facts, spool, spawner).inspect_err(|error| tracing::error!("{error:#}"))
+}
+
+/// Root, which is the default, also lets any user run a node for their own jobs.
+fn check_user(named: &str) -> Result<()> {
+    let by_name = || Some(User::from_name(named).ok()??.uid.as_raw());
+    let (wanted, own) = (named.parse().ok().or_else(by_name), getuid().as_raw());
+    let wanted = wanted.with_context(|| format!("SlurmdUser={named} is no user of this host"))?;
+    ensure!(
+        wanted == 0 || wanted == own,
+        "SlurmdUser is {named}, and this runs as uid {own}: start it as {named}"
+    );
+    Ok(())
 }
 
 fn level(configured: LogLevel, verbose: u8) -> LevelFilter {

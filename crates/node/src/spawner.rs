@@ -155,8 +155,9 @@ fn leave_the_agent() -> io::Result<()> {
     dup2_stdin(&null).and(dup2_stdout(&null)).and(dup2_stderr(&null))?;
     SigSet::all().thread_block()?;
     for number in 1..=libc::SIGRTMAX() {
-        // SAFETY: the default action runs no code of ours. Signals that cannot be changed fail harmlessly.
-        unsafe { libc::signal(number, libc::SIG_DFL) };
+        // The C library's own call refuses its two private signals, which its `posix_spawn` leaves ignored.
+        // SAFETY: the kernel reads an action, which is the default one when all zeroes, and writes nothing.
+        unsafe { libc::syscall(libc::SYS_rt_sigaction, number, &[0u64; 8], 0usize, size_of::<u64>()) };
     }
     // The kernel then reaps the supervisors.
     on_signal(Signal::SIGCHLD, SigHandler::SigIgn)

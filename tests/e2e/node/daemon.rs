@@ -13,6 +13,9 @@ fn it_detaches_keeps_a_pid_file_and_stops_cleanly_with_its_jobs_running() {
     let pid = await_line(&cluster, "../slurmd-n1.pid");
     assert!(cluster.err("slurmd -N n1").contains(&format!("already running as process {pid}")));
     assert!(cluster.err("slurmd -N n9").contains("no NodeName is n9"));
+    let as_another =
+        "(cat $SLURM_CONF; echo SlurmdUser=54321) | grep -v SlurmdUser=$UID >other; slurmd -N n2 -f other";
+    assert!(cluster.err(as_another).contains("start it as 54321"));
     let job = cluster.submit("-w n1", &format!("echo $$ >script; {GATE}; exit 5"));
     let script = await_line(&cluster, "script");
     cluster.out(&format!("kill {pid}"));

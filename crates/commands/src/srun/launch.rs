@@ -6,7 +6,9 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use muster_model::{Bytes, Exit, JobKind, JobRef, Resources, Sharing, StepId, TimeLimit, variables};
+use muster_model::{
+    Bytes, Exit, JobKind, JobRef, NodeRange, Resources, Sharing, StepId, TimeLimit, variables,
+};
 use muster_wire::client::Client;
 use muster_wire::request::Grant;
 use muster_wire::tasks::{Program, Tasks};
@@ -174,7 +176,11 @@ fn plan_inside(srun: &Srun, grant: &Grant, default_name: &str, tasks: Tasks) -> 
     plan.request.fit.exact |= asked.sharing == Sharing::Exclusive;
     plan.request.parent =
         env::var("SLURM_STEP_ID").ok().filter(|_| is_inside(grant)).and_then(|id| id.parse::<StepId>().ok());
-    plan.request.interactive = srun.interactive;
+    if srun.interactive {
+        // One task on the first node, which sees all that the job has there and keeps no step waiting.
+        (plan.request.interactive, plan.request.fit.external_launcher) = (true, true);
+        plan.request.resources.nodes = Some(NodeRange { min: 1, max: 1 });
+    }
     plan.request.time_limit = srun.job.job.time_limit.and_then(TimeLimit::finite);
     plan.patience = srun.job.immediate;
     plan

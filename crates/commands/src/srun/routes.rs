@@ -41,7 +41,8 @@ impl<'a> Routes<'a> {
         ];
         let [input, output, error] = given.map(|given| route(given.as_ref(), count));
         let files = [input.1, output.1, error.1].map(|pattern| pattern.map(|pattern| (pattern, None)));
-        let is_empty = files[0].is_none() && is_null(&duplicate(io::stdin())?);
+        let is_empty =
+            files[0].is_none() && !matches!(input.0, Route::File(_)) && is_null(&duplicate(io::stdin())?);
         (tasks.input, tasks.output, tasks.error) =
             (if is_empty { Route::Nowhere } else { input.0 }, output.0, error.0);
         let has_input = matches!(tasks.input, Route::Srun | Route::Task(_));

@@ -108,7 +108,7 @@ impl<'a> Supervisor<'a> {
             self.fail(fault);
         }
         while !self.settle() {
-            for source in self.watches().wait(self.ending.deadline())? {
+            for source in self.watches().wait(self.ending.deadline(self.has_children))? {
                 self.serve(source)?;
             }
         }

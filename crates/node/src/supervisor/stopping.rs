@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use muster_model::{StepId, StopCause};
+use muster_model::{Exit, Fault, StepId, StopCause};
 use muster_wire::tasks::ToSrun;
 
 use super::family;
@@ -12,6 +12,7 @@ use super::running::Supervisor;
 
 /// How long after the SIGKILL a stalled `srun` may still hold on to a step that the controller has stopped.
 const LAST_OUTPUT_PATIENCE: Duration = Duration::from_secs(2);
+const LEAST_KILL_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Ending {
@@ -27,7 +28,8 @@ enum Phase {
     Running,
     /// Every process has been asked to end, and has until then, even if the tasks go first.
     Grace(Instant),
-    Killing,
+    /// Every process has been killed. One that is still there then is stuck in the kernel.
+    Killing(Instant),
 }
 
 impl Ending {
@@ -39,9 +41,9 @@ impl Ending {
         self.give_up_at.is_some_and(|at| Instant::now() >= at)
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self, has_children: bool) -> Option<Instant> {
         match self.phase {
-            Phase::Grace(until) => Some(until),
+            Phase::Grace(until) | Phase::Killing(until) if has_children => Some(until),
             _ => self.give_up_at.filter(|_| !self.has_given_up()),
         }
     }
@@ -84,8 +86,11 @@ impl Supervisor<'_> {
     }
 
     pub fn kill(&mut self) {
-        self.ending.phase = Phase::Killing;
-        self.sweep();
+        if !matches!(self.ending.phase, Phase::Killing(_)) {
+            let patience = Duration::from_secs(self.assignment.host.config.unkillable_step_timeout.0.into());
+            self.ending.phase = Phase::Killing(Instant::now() + patience.max(LEAST_KILL_PATIENCE));
+        }
+        self.signal_all(libc::SIGKILL);
     }
 
     pub fn abandon(&mut self) {
@@ -106,19 +111,33 @@ impl Supervisor<'_> {
     }
 
     pub fn meet_deadlines(&mut self) {
-        if matches!(self.ending.phase, Phase::Grace(until) if Instant::now() >= until) {
-            self.kill();
+        match self.ending.phase {
+            Phase::Grace(until) if Instant::now() >= until => self.kill(),
+            Phase::Killing(until) if self.has_children && Instant::now() >= until => self.leave_the_undead(),
+            _ => {}
         }
+    }
+
+    /// The fault drains the node, so what these processes hold is given to nobody else.
+    fn leave_the_undead(&mut self) {
+        let pids: Vec<String> = family::descendants().iter().take(8).map(ToString::to_string).collect();
+        let cause =
+            format!("Kill task failed: {} has processes {}", self.assignment.brief.key(), pids.join(","));
+        self.say(&cause);
+        self.report.fault = Some(Fault::Cleanup(cause.into()));
+        if !self.tasks.is_empty() {
+            self.report.exit = self.report.exit.max(Exit::Signal(libc::SIGKILL as u8));
+        }
+        self.has_children = false;
     }
 
     /// Called after each death. What a dying process forked is adopted, and so is found by a later call.
     pub fn sweep(&mut self) {
         let tasks_are_over = self.tasks.is_empty() && self.assignment.step() != StepId::Extern;
-        if self.ending.phase == Phase::Running && tasks_are_over {
-            self.ending.phase = Phase::Killing;
-        }
-        if self.ending.phase == Phase::Killing {
-            self.signal_all(libc::SIGKILL);
+        match self.ending.phase {
+            Phase::Running if tasks_are_over => self.kill(),
+            Phase::Killing(_) => self.kill(),
+            Phase::Running | Phase::Grace(_) => {}
         }
     }
 
