@@ -1,9 +1,8 @@
 //! `--help`, `--usage`, `--version` and the compatibility page's data, all from the option tables.
 
-use super::{Argument, Command, Info, Status};
+use muster_wire::SLURM_VERSION;
 
-/// Tools parse this line strictly, so Muster's own version is under `muster --version`.
-pub const VERSION: &str = "slurm 24.11.5";
+use super::{Argument, Command, Info, Status};
 
 const SYNOPSIS_WIDTH: usize = 34;
 const LINE_WIDTH: usize = 79;
@@ -51,7 +50,7 @@ impl<S> Command<S> {
         match question {
             "help" => self.help(),
             "usage" => self.usage(),
-            _ => format!("{VERSION}\n"),
+            _ => format!("{SLURM_VERSION}\n"),
         }
     }
 

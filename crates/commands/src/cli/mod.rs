@@ -12,7 +12,8 @@ pub mod when;
 
 pub use command::{Command, Operands, Part, Setting, Source, Table};
 pub use error::{Error, Result, note, print, printable, run, warn};
-pub use help::{Entry, Reference, VERSION};
+pub use help::{Entry, Reference};
+pub use muster_wire::SLURM_VERSION as VERSION;
 pub use option::{Argument, Handler, Info, Opt, Status, Value, put, set};
 
 /// The candidate that `typed` is most likely a misspelling of.

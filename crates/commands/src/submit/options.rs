@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use muster_model::{
-    Bytes, GresRequest, JobKind, JobSpec, Labels, NodeOrder, NodeRange, Origin, Resources, Seconds, Streams,
-    Text,
+    Bytes, GresRequest, JobKind, JobSpec, Labels, Memory, NodeOrder, NodeRange, Origin, Resources, Seconds,
+    Sharing, Streams, Text,
 };
 use muster_wire::local::Site;
 use nix::unistd::{gethostname, getsid};
 
 use super::inheritance::Export;
-use super::values::{self, Hint};
+use super::values::{self, Hint, INVALID_GRES};
 use crate::cli::{self, Error, Result, Setting};
 
 /// The options that `sbatch`, `salloc` and `srun` share.
@@ -110,6 +110,24 @@ fn origin(setting: &Setting) -> String {
     format!("--{} (from {})", setting.option.long, setting.source)
 }
 
+/// An amount for each GPU would come to nothing in a job that has none.
+fn check_gpus_are_asked_for(resources: &Resources) -> Result {
+    let has_gpus = resources.gres.iter().any(|request| &*request.name == "gpu")
+        || resources.tasks_per_gpu.and(resources.tasks).is_some()
+        || resources.sharing == Sharing::Exclusive;
+    let uses = [
+        ("mem-per-gpu", matches!(resources.memory, Some(Memory::PerGpu(_)))),
+        ("cpus-per-gpu", resources.cpus_per_gpu.is_some()),
+        ("ntasks-per-gpu", resources.tasks_per_gpu.is_some()),
+    ];
+    match uses.iter().find(|&&(_, is_used)| is_used && !has_gpus) {
+        Some((option, _)) => {
+            Err(Error::new(INVALID_GRES).because(format!("--{option} needs GPUs: add --gpus or --gres")))
+        }
+        None => Ok(()),
+    }
+}
+
 impl JobOptions {
     /// Works out what follows from several options together. Call it once, after they are all applied.
     pub fn settle(&mut self, command: &str) -> Result {
@@ -136,6 +154,7 @@ impl JobOptions {
         let mut resources = self.resources.clone();
         // A request for none only means something to a step.
         resources.gres.retain(|request| request.count > 0);
+        check_gpus_are_asked_for(&resources)?;
         Ok(JobSpec {
             kind,
             name: self.name.clone().unwrap_or_else(|| default_name.into()),

@@ -63,6 +63,14 @@ fn options_that_bear_on_each_other_are_settled() {
 }
 
 #[test]
+fn an_amount_for_each_gpu_needs_gpus() {
+    for option in ["--mem-per-gpu=1G", "--cpus-per-gpu=2", "--ntasks-per-gpu=2"] {
+        assert!(job("", &[], option).unwrap_err().to_string().contains("needs GPUs"), "{option}");
+        assert!(job("#SBATCH --gres=gpu", &[], option).is_ok(), "{option}");
+    }
+}
+
+#[test]
 fn a_host_file_may_have_comments_repeats_and_any_line_ends() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "\u{feff}n1*2 # the head\r\n\r\nn[2,4],n7\r\n").unwrap();

@@ -15,6 +15,8 @@ use crate::cli::{Error, Result, Value, put};
 
 type Parsed<T> = std::result::Result<T, ParseError>;
 
+pub const INVALID_GRES: &str = "Invalid generic resource (gres) specification";
+
 const MOST_HOST_FILE_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -193,8 +195,7 @@ pub fn gres(options: &mut JobOptions, value: &OsStr) -> Result {
         return Err(Error::cause("write NAME[:KIND][:COUNT]; \"sinfo -o %G\" lists what the nodes have"));
     }
     let requests = value.read(|text| values::gres(text, GresScope::Node));
-    let headline = "Invalid generic resource (gres) specification";
-    options.request_gres("gres", requests.map_err(|error| reworded(error, headline))?)
+    options.request_gres("gres", requests.map_err(|error| reworded(error, INVALID_GRES))?)
 }
 
 pub fn gpus(options: &mut JobOptions, value: &OsStr, option: &'static str, per: GresScope) -> Result {
