@@ -88,6 +88,7 @@ fn bad_input_is_named_and_makes_no_job() {
         ("--ntasks=4294967297 --wrap true", 1, "for --ntasks."),
         ("-w 'n[1-99999999999]' --wrap true", 1, "Invalid node list"),
         ("--partiton=main --wrap true", 255, "did you mean --partition?"),
+        ("--reservation=course --wrap true", 1, "Requested reservation is invalid"),
         ("-p mian --wrap true", 1, "main"),
         ("$'--\\e[2J' --wrap true", 255, "\\u{1b}[2J"),
         ("<(echo true)", 1, "#!"),

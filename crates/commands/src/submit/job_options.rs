@@ -86,9 +86,11 @@ pub static JOB_OPTIONS: &[Opt] = &[
         .env(&["*_WCKEY"]),
     Opt::new("comment", "a note to keep with the job", |o, v| set(&mut o.labels.comment, label(v)?))
         .takes("TEXT"),
-    Opt::new("reservation", "run in this reservation", |o, v| set(&mut o.labels.reservation, label(v)?))
-        .takes("NAME")
-        .env(&["*_RESERVATION"]),
+    Opt::new("reservation", "run in this reservation; none can be made, so any name is refused", |o, v| {
+        set(&mut o.labels.reservation, label(v)?)
+    })
+    .takes("NAME")
+    .env(&["*_RESERVATION"]),
     Opt::new("mail-type", "when to send mail: BEGIN, END, FAIL, REQUEUE, TIME_LIMIT, ALL", add_mail_types)
         .takes("LIST"),
     Opt::new("mail-user", "whom to send it to", |o, v| set(&mut o.labels.mail_user, label(v)?))

@@ -76,6 +76,10 @@ impl Core {
     /// Fills in the default partition, drops those that the owner may not use, and tries the rest.
     pub(crate) fn admit(&mut self, owner: &Identity, spec: &mut JobSpec) -> Result<Admitted, Refusal> {
         self.check_times(spec)?;
+        if let Some(name) = &spec.labels.reservation {
+            let detail = format!("there is no reservation {name:?}: this cluster has none");
+            return Err(Refusal::because("Requested reservation is invalid", detail));
+        }
         let config = self.state.config().clone();
         let policy = config.enforce_part_limits.unwrap_or(EnforcePartLimits::Any);
         let mut refusals = self.keep_permitted_partitions(owner, spec)?;
