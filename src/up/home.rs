@@ -84,7 +84,7 @@ impl Home {
     }
 
     fn slurm_conf(&self, host: &str, nodes: &[String]) -> anyhow::Result<String> {
-        let hardware = muster_config::Hardware::default();
+        let hardware = muster_node::hardware().context("cannot tell this machine's cores and memory")?;
         let (cpus, sockets, cores, threads) =
             (hardware.cpus, hardware.sockets, hardware.cores_per_socket, hardware.threads_per_core);
         let memory = (hardware.real_memory.0 / nodes.len() as u64).max(cpus.into());

@@ -102,7 +102,7 @@ fn a_second_controller_and_a_node_with_another_key_are_turned_away() {
     cluster.stop("n2", Signal::SIGTERM);
     cluster.out("cd ..; rm slurm.key; (umask 077; head -c 64 /dev/urandom >slurm.key)");
     cluster.start_node("n2", &[]);
-    wait_until("the refusal", || cluster.run("grep -qi certificate ../log/slurmctld.log").status == 0);
+    wait_until("the refusal", || cluster.run("grep -q 'cluster key' ../log/slurmctld.log").status == 0);
     assert_eq!(cluster.out("sinfo -hN -o %t"), "idle\nidle*");
 }
 

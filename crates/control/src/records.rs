@@ -50,7 +50,9 @@ pub struct RetiredFailure {
 /// What an event moved out of the records, for the history.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Archived {
+    /// An attempt that another follows.
     Attempt(Shared<Job>),
+    Retired(Shared<Job>),
     Step(StepKey, Box<FinishedStep>),
 }
 
@@ -165,7 +167,7 @@ impl Records {
         }
         // The record with an array's own id is retired after all its others.
         self.head.retired_failures.remove(&id);
-        Some(Archived::Attempt(job))
+        Some(Archived::Retired(job))
     }
 
     /// Only the latest value of each key is kept, so that a script which toggles a partition grows nothing.

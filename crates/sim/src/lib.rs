@@ -1,1 +1,17 @@
-//! The real core under a seeded clock, network and disk.
+//! The real core under a seeded clock, network and disk, watched by checkers that share no code with it.
+//!
+//! [`run`] plays one seed: a random machine, random work and random faults, and then calm, in which every job that
+//! can run has to end. A [`World`] can also be scripted.
+
+mod chaos;
+mod checks;
+mod disk;
+mod node;
+mod workload;
+mod world;
+
+pub use chaos::{Tally, run};
+pub use world::World;
+
+/// What a checker found.
+pub type Finding = String;

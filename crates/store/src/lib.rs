@@ -139,7 +139,8 @@ fn carry_out(database: &Connection, write: &Write) -> Result<(), Cause> {
             run(database, "INSERT OR IGNORE INTO blobs VALUES (?, ?)", params![id.0, &bytes[..]])
         }
         Write::DropBlob(id) => run(database, "DELETE FROM blobs WHERE id = ?", [id.0]),
-        Write::Archive(Archived::Attempt(job)) => archive_attempt(database, job),
+        Write::Archive(Archived::Attempt(job)) => archive_attempt(database, job, false),
+        Write::Archive(Archived::Retired(job)) => archive_attempt(database, job, true),
         Write::Archive(Archived::Step(key, step)) => {
             let values = params![key.job.0, key.attempt, key.step.to_string(), encoded(step)];
             run(database, "INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?)", values)
@@ -147,11 +148,11 @@ fn carry_out(database: &Connection, write: &Write) -> Result<(), Cause> {
     }
 }
 
-fn archive_attempt(database: &Connection, job: &Job) -> Result<(), Cause> {
+fn archive_attempt(database: &Connection, job: &Job, is_last: bool) -> Result<(), Cause> {
     let values = params![
         job.id.0,
         job.attempt,
-        job.is_finished(),
+        is_last,
         job.array.as_ref().map(|part| part.array.0),
         job.owner.uid.0,
         job.submitted.0,

@@ -58,7 +58,7 @@ fn a_retired_job_is_recalled_and_a_dropped_blob_is_gone() {
     let finished = Job { end: Some(end.into()), ..job(1) };
     let [kept, dropped] = [BlobId([1; 16]), BlobId([2; 16])];
     let writes = vec![
-        Write::Archive(Archived::Attempt(finished.clone().into())),
+        Write::Archive(Archived::Retired(finished.clone().into())),
         Write::Blob(kept, "a".into()),
         Write::Blob(dropped, "b".into()),
         Write::DropBlob(dropped),

@@ -100,6 +100,16 @@ pub fn any_name() -> ServerName<'static> {
     std::net::Ipv4Addr::UNSPECIFIED.into()
 }
 
+/// Says what a failed handshake means here, where TLS would speak of certificates.
+pub fn explain(error: io::Error) -> io::Error {
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(Error::InvalidCertificate(_) | Error::AlertReceived(rustls::AlertDescription::UnknownCA)) => {
+            io::Error::new(io::ErrorKind::PermissionDenied, "the two hosts do not have the same cluster key")
+        }
+        _ => error,
+    }
+}
+
 /// Makes `slurm.key` beside slurm.conf unless the cluster has a key already.
 pub fn ensure_cluster_key(conf: &Path) -> io::Result<()> {
     let path = key_path(conf);

@@ -118,6 +118,10 @@ impl State {
             self.index.insert(config, job);
             self.offers.touch(job.id);
         }
+        if let Some(Archived::Retired(job)) = &archived {
+            // The room that it left in its array's throttle may not have been shared out yet.
+            self.offers.touch(job.family());
+        }
         self.dirty.note(event);
         self.count_blobs(event, archived.as_ref(), writes);
         writes.extend(archived.map(Write::Archive));
@@ -127,7 +131,7 @@ impl State {
     fn count_blobs(&mut self, event: &Event, archived: Option<&Archived>, writes: &mut Vec<Write>) {
         let mut release = |id| writes.extend(self.blobs.release(id).then_some(Write::DropBlob(id)));
         match (event, archived) {
-            (Event::Retired(_), Some(Archived::Attempt(job))) => blobs::used_by(job).for_each(release),
+            (_, Some(Archived::Retired(job))) => blobs::used_by(job).for_each(release),
             (_, Some(Archived::Step(_, finished))) => finished.step.tasks.into_iter().for_each(&mut release),
             (Event::Submitted(job), _) => self.blobs.retain(blobs::used_by(job)),
             (Event::Split { to, .. }, _) => {

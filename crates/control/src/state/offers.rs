@@ -36,7 +36,11 @@ impl Offers {
         let mut arrays = Vec::new();
         self.stale.sort_unstable();
         self.stale.dedup();
-        for job in self.stale.drain(..).filter_map(|id| sources.roster.job(id)) {
+        for id in self.stale.drain(..) {
+            let Some(job) = sources.roster.job(id) else {
+                planner.withdraw(id);
+                continue;
+            };
             let is_throttled = throttle(sources, job).is_some();
             if is_throttled || self.throttled.contains_key(&job.family()) {
                 arrays.push(job.family());

@@ -183,7 +183,8 @@ async fn serve_remote(
     // A relayed command can be silent for days, and its host can vanish meanwhile.
     setsockopt(&stream, sockopt::KeepAlive, &true)?;
     setsockopt(&stream, sockopt::TcpKeepIdle, &120)?;
-    let mut stream = tokio::time::timeout(HANDSHAKE_PATIENCE, tls.accept(stream)).await??;
+    let mut stream =
+        tokio::time::timeout(HANDSHAKE_PATIENCE, tls.accept(stream)).await?.map_err(tls::explain)?;
     drop(turn);
     let hello =
         tokio::time::timeout(HANDSHAKE_PATIENCE, frame::receive(&mut stream, frame::MOST_BYTES)).await??;
