@@ -48,7 +48,7 @@ fn squeue_filters_sorts_and_folds() {
             ("squeue -h -S -i -o %i", "4;3_[1-9%2];2;1"),
             ("squeue -h -S -C,j -o %j", "wide;first;after;sweep"),
             ("squeue -hrj 3_2,'3_[7-20]' -o %i", "3_2;3_7;3_8;3_9"),
-            ("squeue -hj 3_2,3_3 -o %i", "3_[2-3%2]"),
+            ("squeue -hj 3_2,3_3 -o %i", "3_[2-3]"),
             ("squeue --noheader --format='%i|%T' --job 1,999", "1|RUNNING"),
             ("squeue -hn FIRST,nothing -O 'name:.6|,minmemory:0|,timelimit:'", "first|500M|30:00"),
             ("squeue -h --me -t r -w n1 -L lic -p main -o %i", "1"),
@@ -97,7 +97,8 @@ longer-name    up   infinite      1  drain n3";
 
 #[test]
 fn a_node_is_not_idle_until_it_has_registered() {
-    let mut cluster = Cluster::prepare(&format!("NodeName=c1 State=CLOUD\nNodeName=f1 State=FUTURE\n{SMALL}"), &[]);
+    let mut cluster =
+        Cluster::prepare(&format!("NodeName=c1 State=CLOUD\nNodeName=f1 State=FUTURE\n{SMALL}"), &[]);
     assert!(!cluster.run("scontrol ping").stdout.contains("UP"));
     assert_eq!(cluster.out("scontrol show hostnames 'a[08-10]' | xargs"), "a08 a09 a10");
     assert_eq!(cluster.out("scontrol show hostlistsorted n3,n1,n2,m07"), "m07,n[1-3]");
@@ -114,18 +115,28 @@ fn scontrol_shows_records() {
         let shown = cluster.out(line);
         parts.iter().for_each(|part| assert!(shown.contains(part), "no {part:?} in {shown}"));
     };
-    has("scontrol -d show job 1", &["JobId=1 JobName=first\n   UserId=", "AllocTRES=cpu=2,mem=1000M,node=1,billing=2\n"]);
+    has(
+        "scontrol -d show job 1",
+        &["JobId=1 JobName=first\n   UserId=", "AllocTRES=cpu=2,mem=1000M,node=1,billing=2\n"],
+    );
     has("scontrol -d show job 1", &["\n     Nodes=n1 CPU_IDs=0-1 Mem=1000 GRES=\n", "/work/slurm-1.out"]);
-    has("scontrol -o SHO Job=2", &["Reason=Resources", " NodeList= SchedNodeList=n1 ", "TimeLimit=1-02:00:00"]);
+    has(
+        "scontrol -o SHO Job=2",
+        &["Reason=Resources", " NodeList= SchedNodeList=n1 ", "TimeLimit=1-02:00:00"],
+    );
     has("scontrol show job 3_4", &["JobId=3 ArrayJobId=3 ArrayTaskId=4 ArrayTaskThrottle=2 JobName=sweep"]);
     has("scontrol show step 1", &["StepId=1.batch"]);
-    has("scontrol show node n[1,3]", &["CPUAlloc=2", "State=MIXED+PLANNED", "State=IDLE+DRAIN", "Reason=bad fan ["]);
+    has(
+        "scontrol show node n[1,3]",
+        &["CPUAlloc=2", "State=MIXED+PLANNED", "State=IDLE+DRAIN", "Reason=bad fan ["],
+    );
     has("scontrol show part main", &["MaxTime=2-00:00:00", "TRES=cpu=16,mem=32000M,node=3,billing=16"]);
     has("scontrol -o show lic", &["LicenseName=lic Total=4 Used=1 Free=3"]);
     has("scontrol show config", &["\nMinJobAge               = 300 sec\n", "is UP"]);
     has("printf 'oneliner\\nshow part main\\nquit\\n' | scontrol", &["PartitionName=main AllowGroups=ALL"]);
     has("scontrol write batch_script 1 -", &[GATE]);
-    for (line, words) in [("node nope", "Node nope not found\n"), ("part nope", "Partition nope not found\n")] {
+    for (line, words) in [("node nope", "Node nope not found\n"), ("part nope", "Partition nope not found\n")]
+    {
         let ran = cluster.run(&format!("scontrol show {line}"));
         assert_eq!((ran.status, &*ran.stdout), (1, words));
     }
@@ -150,14 +161,20 @@ fn scontrol_changes_jobs_nodes_and_partitions() {
     assert_outputs(
         &cluster,
         &[
-            ("scontrol update job=2 TimeLimit=45 Name=renamed Comment='a b'; squeue -hj2 -o '%l %j %k'", "45:00 renamed a b"),
+            (
+                "scontrol update job=2 TimeLimit=45 Name=renamed Comment='a b'; squeue -hj2 -o '%l %j %k'",
+                "45:00 renamed a b",
+            ),
             ("scontrol update job 2 time+=5; squeue -hj2 -o %l", "50:00"),
             ("scontrol uhold name=renamed; squeue -hj2 -o '%r %Q'", "JobHeldUser 0"),
             ("scontrol release 2; squeue -hj2 -o %r", "Resources"),
             ("scontrol update jobid=3 arraytaskthrottle=5; squeue -hj3 -o %i", "3_[1-9%5]"),
             ("scontrol suspend 1; squeue -hj1 -o %t; scontrol resume 1; squeue -hj1 -o %t", "S;R"),
             ("scontrol update node=n3 state=resume; sinfo -hn n3 -o %t", "idle"),
-            ("scontrol update partition=main state=down; sinfo -hp main -o %a; squeue -hj2 -o %r", "down;PartitionDown"),
+            (
+                "scontrol update partition=main state=down; sinfo -hp main -o %a; squeue -hj2 -o %r",
+                "down;PartitionDown",
+            ),
             ("scontrol requeuehold 1", ""),
         ],
     );
@@ -171,7 +188,9 @@ fn scontrol_changes_jobs_nodes_and_partitions() {
 #[test]
 fn scancel_cancels_just_what_is_meant() {
     let cluster = busy();
-    for harmless in ["scancel 999", "scancel -n ''", "scancel -u ''", "scancel -t R 2", "echo n | scancel -i 2"] {
+    for harmless in
+        ["scancel 999", "scancel -n ''", "scancel -u ''", "scancel -t R 2", "echo n | scancel -i 2"]
+    {
         cluster.out(harmless);
     }
     for refused in ["scancel", "scancel --me ''", "scancel x", "scancel -s BOGUS 1", "scancel -s USR1 999"] {
@@ -217,7 +236,8 @@ fn private_data_and_hidden_partitions_stay_out_of_sight() {
     if !is_root() {
         return eprintln!("skipped: only root can act as another user");
     }
-    let partitions = "PartitionName=secret Nodes=n1 Hidden=YES\nPartitionName=staff Nodes=n1 AllowGroups=root\n";
+    let partitions =
+        "PartitionName=secret Nodes=n1 Hidden=YES\nPartitionName=staff Nodes=n1 AllowGroups=root\n";
     let cluster = Cluster::start(&format!("{SMALL}{partitions}"));
     let as_nobody = |line: &str| cluster.out(&format!("{AS_NOBODY} {line}")).replace('\n', " ");
     cluster.submit("-H -p secret", "true");
@@ -228,10 +248,15 @@ fn private_data_and_hidden_partitions_stay_out_of_sight() {
     assert_eq!(cluster.run(&format!("{AS_NOBODY} scancel 2")).status, 210);
 
     cluster.out("echo PrivateData=jobs,nodes,partitions >>$SLURM_CONF; scontrol reconfigure");
-    assert_eq!([as_nobody("squeue -aho %i"), as_nobody("squeue -hs"), as_nobody("squeue -hj2,3 -o %i")], ["3", "", "3"]);
+    assert_eq!(
+        [as_nobody("squeue -aho %i"), as_nobody("squeue -hs"), as_nobody("squeue -hj2,3 -o %i")],
+        ["3", "", "3"]
+    );
     let why = as_nobody("muster why 3 --json");
     assert!(why.contains("Another user's job") && !why.contains("root") && !why.contains("\"2\""), "{why}");
-    for line in ["scontrol show job 2", "muster why 2", "sinfo", "scontrol show node n1", "scontrol show part"] {
+    for line in
+        ["scontrol show job 2", "muster why 2", "sinfo", "scontrol show node n1", "scontrol show part"]
+    {
         cluster.err(&format!("{AS_NOBODY} {line}"));
     }
     assert_eq!(cluster.out("squeue -hS i -o %i | xargs"), "1 2 3");
@@ -245,7 +270,10 @@ fn why_says_what_a_job_waits_for_and_how_it_ended() {
         sentences.iter().for_each(|part| assert!(told.contains(part), "no {part:?} in {told}"));
     };
     says("1", &["it has run on n1 since", "Its time limit runs out at"]);
-    says("2", &["It needs 4 CPUs", "2 short", "Job 1 of ", "should start on n1", "with --cpus-per-task=2 or less"]);
+    says(
+        "2",
+        &["It needs 4 CPUs", "2 short", "Job 1 of ", "should start on n1", "with --cpus-per-task=2 or less"],
+    );
     says("3", &["scontrol release 3"]);
     says("4", &["It waits for job 1 (RUNNING) to succeed."]);
     let behind = cluster.submit("-w n1 -c2 -t 1-0", "true");

@@ -135,7 +135,11 @@ impl<'a> JobRow<'a> {
             list.truncate(most.saturating_sub(4));
             list.push_str("...");
         }
-        list.extend(self.throttle().map(|throttle| format!("%{throttle}")));
+        list.extend(
+            self.throttle()
+                .filter(|_| matches!(self.tasks, Tasks::All))
+                .map(|throttle| format!("%{throttle}")),
+        );
         Some(list)
     }
 
@@ -230,13 +234,12 @@ impl<'a> JobRow<'a> {
         for_tasks.max(asked.min_cpus_per_node.unwrap_or(1))
     }
 
-    /// `2`, or `2-4` while the number is open.
+    /// `2`, or `2-4` for a job that is held or gave a number of its own, until it starts.
     pub fn node_range(&self) -> Value<'static> {
         let nodes = self.sizes().nodes;
-        match self.asked().nodes.filter(|_| self.job.is_pending()) {
-            Some(range) => format!("{nodes}-{}", range.max.max(nodes)).into(),
-            None => nodes.into(),
-        }
+        let most = self.asked().nodes.map(|range| range.max).or(self.job.hold.as_ref().map(|_| nodes));
+        most.filter(|_| self.job.is_pending())
+            .map_or(nodes.into(), |most| format!("{nodes}-{}", most.max(nodes)).into())
     }
 
     pub fn sharing(&self) -> &'static str {
