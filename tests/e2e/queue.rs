@@ -188,12 +188,17 @@ fn scontrol_changes_jobs_nodes_and_partitions() {
 #[test]
 fn scancel_cancels_just_what_is_meant() {
     let cluster = busy();
-    for harmless in
-        ["scancel 999", "scancel -n ''", "scancel -u ''", "scancel -t R 2", "echo n | scancel -i 2"]
-    {
+    for harmless in ["scancel 999", "scancel -n ''", "scancel -t R 2", "echo n | scancel -i 2"] {
         cluster.out(harmless);
     }
-    for refused in ["scancel", "scancel --me ''", "scancel x", "scancel -s BOGUS 1", "scancel -s USR1 999"] {
+    for refused in [
+        "scancel",
+        "scancel --me ''",
+        "scancel x",
+        "scancel -u no-such-user",
+        "scancel -s BOGUS 1",
+        "scancel -s USR1 999",
+    ] {
         cluster.err(refused);
     }
     assert_outputs(
@@ -274,7 +279,7 @@ fn why_says_what_a_job_waits_for_and_how_it_ended() {
         "2",
         &["It needs 4 CPUs", "2 short", "Job 1 of ", "should start on n1", "with --cpus-per-task=2 or less"],
     );
-    says("3", &["scontrol release 3"]);
+    says("3", &["scontrol release '3_[1-9]'"]);
     says("4", &["It waits for job 1 (RUNNING) to succeed."]);
     let behind = cluster.submit("-w n1 -c2 -t 1-0", "true");
     says(&behind, &["Job 2 of ", "it was submitted earlier", "It would start now with --time="]);

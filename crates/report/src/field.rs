@@ -46,6 +46,16 @@ pub struct Kind<'a, R> {
     pub json: &'static Schema,
 }
 
+/// What the help and the manual say of a field.
+pub struct Term {
+    pub name: &'static str,
+    pub letter: Option<char>,
+    /// `None` for a field of a feature that Muster lacks.
+    pub about: Option<&'static str>,
+    /// What is printed if it has no value.
+    pub absent: &'static str,
+}
+
 impl<R> Field<R> {
     pub const fn new(name: &'static str, head: &'static str, about: &'static str, get: Getter<R>) -> Self {
         let (alias, letter, splits) = (None, None, Splits::Never);
@@ -59,7 +69,7 @@ impl<R> Field<R> {
 
     /// One for a feature that Muster lacks. It holds what Slurm prints when that feature is not in use.
     pub const fn unused(name: &'static str, head: &'static str, word: &'static str) -> Self {
-        Self::new(name, head, "not in use here", |_| Value::Missing).or(word)
+        Self::new(name, head, "", |_| Value::Missing).or(word)
     }
 
     pub const fn letter(self, letter: char) -> Self {
@@ -105,6 +115,19 @@ impl<'a, R> Kind<'a, R> {
             &FieldName::Letter(letter) => lettered(letter).into_iter().collect(),
             FieldName::All => ('a'..='z').chain('A'..='Z').filter_map(lettered).collect(),
         }
+    }
+
+    /// In the order of the names.
+    pub fn glossary(&self) -> Vec<Term> {
+        let term = |&Field { name, letter, about, absent, .. }: &Field<R>| Term {
+            name,
+            letter,
+            about: Some(about).filter(|about| !about.is_empty()),
+            absent,
+        };
+        let mut terms: Vec<Term> = self.fields().map(term).collect();
+        terms.sort_by_key(|term| term.name.to_ascii_lowercase());
+        terms
     }
 
     /// Checks what the compiler cannot: that names are unique, and that the layouts use no others.

@@ -22,9 +22,16 @@ use muster_model::Identity;
 use muster_wire::query::{Answer, Query};
 use muster_wire::request::Refusal;
 
+pub use crate::field::Term;
 use crate::view::View;
 
 type Result<T = Answer> = std::result::Result<T, Refusal>;
+
+/// For the manual: each command's lists of fields, with their titles.
+pub fn glossaries() -> [(&'static str, &'static str, Vec<Term>); 3] {
+    let [jobs, steps] = jobs::glossaries();
+    [("squeue", "Job fields", jobs), ("squeue", "Step fields", steps), ("sinfo", "Fields", nodes::glossary())]
+}
 
 /// Leaves out whatever `PrivateData` and hidden partitions keep from `asker`.
 pub fn answer(snapshot: &Snapshot, asker: &Identity, query: &Query) -> Result {

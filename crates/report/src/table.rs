@@ -10,6 +10,7 @@ use crate::{Result, json, record};
 
 const MOST_COLUMNS: usize = 500;
 const MOST_SORT_KEYS: usize = 50;
+const MOST_LISTED: usize = 10_000;
 const MOST_BYTES: usize = 512 << 20;
 
 pub fn present<R>(view: View, kind: &Kind<R>, rows: &[R], form: &Form) -> Result {
@@ -24,6 +25,17 @@ pub fn present<R>(view: View, kind: &Kind<R>, rows: &[R], form: &Form) -> Result
 
 pub fn too_large(detail: String) -> Refusal {
     Refusal::because("The answer would be too large", detail)
+}
+
+/// For a list in a filter, which every job or node is compared with.
+pub fn check_list(length: usize) -> Result<()> {
+    if length > MOST_LISTED {
+        return Err(Refusal::because(
+            "The request is too large",
+            format!("a filter may list {MOST_LISTED} items"),
+        ));
+    }
+    Ok(())
 }
 
 /// To be called for each row, since a query can ask for any number of long cells.
@@ -118,14 +130,12 @@ fn write_row<R>(fields: &[&Field<R>], row: &R, style: Style, plain_sizes: bool, 
 }
 
 fn glossary<R>(kind: &Kind<R>) -> Answer {
-    let mut fields: Vec<_> = kind.fields().collect();
-    fields.sort_by_key(|field| field.name.to_ascii_lowercase());
     let mut cells = Cells::default();
     ["-o", "-O", "MEANING"].into_iter().for_each(|head| cells.push(head));
-    for field in fields {
-        cells.push(field.letter.map(|letter| format!("%{letter}")).unwrap_or_default());
-        cells.push(field.name);
-        cells.push(field.about);
+    for term in kind.glossary() {
+        cells.push(term.letter.map(|letter| format!("%{letter}")).unwrap_or_default());
+        cells.push(term.name);
+        cells.push(term.about.unwrap_or("not in use here"));
     }
     Answer { columns: 3, cells, ..Answer::default() }
 }

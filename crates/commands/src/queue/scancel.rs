@@ -8,6 +8,7 @@ use muster_model::{JobState, Text};
 use muster_wire::client::Client;
 use muster_wire::query::{Cell, FieldName, Form, JobFilter, Query, SortKey, Table};
 use muster_wire::request::{Cancellation, Failure, Request, Selection, headline};
+use nix::unistd::{User, geteuid};
 
 use super::{NO_FEDERATION, ask, change, confirm_cluster, job_list};
 use crate::cli::{self, Command, Error, Operands, Opt, Result, Value, put, set, values};
@@ -52,12 +53,12 @@ static OPTIONS: &[Row] = &[
     })
     .short('f')
     .env(&["*_FULL"]),
-    Row::new("user", "only this user's jobs", |o, v| one(&mut o.order.selection.users, v))
+    Row::new("user", "only this user's jobs", |o, v| one(&mut o.order.selection.users, known_user(v)?))
         .short('u')
         .takes("USER")
         .env(&["*_USER"]),
     Row::new("me", "only your jobs", |o, _| {
-        set(&mut o.order.selection.users, vec![nix::unistd::geteuid().to_string().into()])
+        set(&mut o.order.selection.users, vec![geteuid().to_string().into()])
     }),
     Row::new("name", "only jobs with this name", |o, v| one(&mut o.order.selection.names, v))
         .short('n')
@@ -193,6 +194,15 @@ impl Options {
 /// A filter that is empty, as from an unset shell variable, matches nothing and never everything.
 fn one(slot: &mut Vec<Text>, name: &OsStr) -> Result {
     set(slot, vec![name.text()?.into()])
+}
+
+/// A slip in the name would otherwise cancel nothing, and say nothing.
+fn known_user(user: &OsStr) -> Result<&OsStr> {
+    let name = user.text()?;
+    if name.parse::<u32>().is_err() && User::from_name(name) == Ok(None) {
+        return Err(Error::new(format!("Invalid user name: {name}")));
+    }
+    Ok(user)
 }
 
 fn states(word: &str) -> Result<Vec<JobState>> {

@@ -15,6 +15,7 @@ pub struct Options {
     listing: Listing,
     filter: NodeFilter,
     summary: bool,
+    reservations: bool,
 }
 
 type Row = Opt<Options>;
@@ -57,7 +58,10 @@ static OPTIONS: &[Row] = &[
     Row::new("future", "include FUTURE nodes", |o, _| set(&mut o.filter.future, true))
         .short('F')
         .env(&["*_FUTURE"]),
-    Row::refused("reservation", "there are no reservations yet").short('T'),
+    Row::new("reservation", "say that there are none, since none can be made yet", |o, _| {
+        set(&mut o.reservations, true)
+    })
+    .short('T'),
 ];
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
@@ -67,6 +71,9 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
         {
             return Err(Error::new(format!("Unrecognized option: {}", operand.display()))
                 .because("name partitions with -p and nodes with -n"));
+        }
+        if options.reservations {
+            return cli::print("No reservations in the system\n").map(|()| ExitCode::SUCCESS);
         }
         options.filter.all = options.listing.all;
         let by_node = options.filter.each_node && !options.filter.out_of_service;

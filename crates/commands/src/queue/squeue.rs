@@ -123,6 +123,10 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
             if !options.awaits_list {
                 return Err(Error::new(format!("Unrecognized option: {}", operand.display())));
             }
+            // `squeue -j "$ID"` with ID unset must not pass every job off as that one.
+            if operand.is_empty() {
+                return Err(Error::new("Invalid job id: ").because("the list of jobs is empty"));
+            }
             options.name_jobs(&operand)?;
         }
         options.show().map(|()| ExitCode::SUCCESS)
@@ -152,6 +156,7 @@ impl Options {
             self.filter.selection.states.push(JobState::Pending);
         }
         self.filter.all = self.listing.all;
+        self.filter.expand_paths |= self.listing.json;
         self.filter.task_list_bytes = task_list_bytes();
         let kind = if self.steps { Query::Steps } else { Query::Jobs };
         self.listing.show(&Subject {

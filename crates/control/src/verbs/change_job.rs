@@ -38,7 +38,7 @@ impl Core {
     fn hold(&mut self, caller: &Identity, job: &Job, pick: &Pick, by_user: bool) -> Result<(), Refusal> {
         // Otherwise an owner could turn an admin's hold into one of their own, and release it.
         if job.hold != Some(Hold::Admin) || self.is_admin(caller) {
-            let is_admins = self.is_admin(caller) && caller.uid != job.owner.uid && !by_user;
+            let is_admins = self.is_admin(caller) && !by_user;
             self.set_hold(pick, Some(if is_admins { Hold::Admin } else { Hold::User }));
         }
         Ok(())

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
+use muster_config::NodeConfig;
 use muster_model::{IndexSet, Job, JobId, JobRef, Text, hostlist};
 use muster_wire::query::JobFilter;
-use muster_wire::request::{Refusal, headline};
+use muster_wire::request::{Refusal, Selection, headline};
 
 use super::{JobRow, Scope, Tasks};
 use crate::Result;
-use crate::table::too_large;
+use crate::table::{check_list, too_large};
 use crate::view::View;
 
 /// Only `--array` can make more rows than there are records.
@@ -88,6 +89,7 @@ fn lets(list: &[Text], name: &str) -> bool {
 
 impl<'a> Matcher<'a> {
     fn new(view: View<'a>, filter: &'a JobFilter) -> Result<Self> {
+        check_lists(filter)?;
         let selection = &filter.selection;
         let shows_all = filter.all || !selection.jobs.is_empty() || !selection.partitions.is_empty();
         let hidden = view.config.partitions.iter().filter(|partition| !shows_all && view.hides(partition));
@@ -144,14 +146,20 @@ impl<'a> Matcher<'a> {
 /// A name may be a node's own, or that of its host.
 fn node_names<'a>(view: View<'a>, list: &str) -> Result<HashSet<&'a str>> {
     let invalid = |cause: String| Refusal::because(headline::INVALID_NODE, cause);
-    let mut found = HashSet::default();
-    for name in hostlist::expand(list).map_err(|cause| invalid(cause.0))? {
-        let on_host = || view.config.nodes.iter().filter(|node| node.hostname == name).collect();
-        let nodes: Vec<_> = view.config.node(&name).map_or_else(on_host, |node| vec![node]);
-        if nodes.is_empty() {
-            return Err(invalid(format!("there is no node {name}")));
-        }
-        found.extend(nodes.iter().map(|node| node.name.as_str()));
+    let names: HashSet<Text> =
+        hostlist::expand(list).map_err(|cause| invalid(cause.0))?.into_iter().collect();
+    let is_named = |node: &&NodeConfig| names.contains(&node.name) || names.contains(&node.hostname);
+    let nodes = view.config.nodes.iter().filter(is_named);
+    let known: HashSet<&Text> = nodes.clone().flat_map(|node| [&node.name, &node.hostname]).collect();
+    match names.iter().filter(|name| !known.contains(name)).min() {
+        Some(name) => Err(invalid(format!("there is no node {name}"))),
+        None => Ok(nodes.map(|node| node.name.as_str()).collect()),
     }
-    Ok(found)
+}
+
+fn check_lists(filter: &JobFilter) -> Result<()> {
+    let Selection { names, users, partitions, accounts, qos, wckeys, reservations, states, .. } =
+        &filter.selection;
+    let lists = [names, users, partitions, accounts, qos, wckeys, reservations, &filter.licenses];
+    lists.iter().try_for_each(|list| check_list(list.len())).and(check_list(states.len()))
 }

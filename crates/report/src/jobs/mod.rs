@@ -14,8 +14,13 @@ use muster_wire::query::{Form, JobFilter};
 pub use self::row::{JobRow, Scope, Tasks};
 use self::step_fields::StepRow;
 use crate::Result;
+use crate::field::Term;
 use crate::table::present;
 use crate::view::View;
+
+pub fn glossaries() -> [Vec<Term>; 2] {
+    [fields::kind().glossary(), step_fields::kind().glossary()]
+}
 
 pub fn jobs(view: View, filter: &JobFilter, form: &Form) -> Result {
     let scope = Scope::new(view, filter);

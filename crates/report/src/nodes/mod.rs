@@ -13,8 +13,8 @@ use muster_wire::request::{Refusal, headline};
 
 use self::row::NodeRow;
 use self::state::{Base, NodeState, StateFilter};
-use crate::field::Kind;
-use crate::table::present;
+use crate::field::{Kind, Term};
+use crate::table::{check_list, present};
 use crate::value::Style;
 use crate::view::View;
 use crate::{Result, json};
@@ -33,6 +33,10 @@ struct Matcher<'a> {
 fn kind<'a>(record: &'static str, json: &'static json::Schema) -> Kind<'a, NodeRow<'a>> {
     let tables = const { &[fields::fields(), partition_fields::fields()] };
     Kind { noun: "node", tables, style: Style::Info, record, spaced: true, json }
+}
+
+pub fn glossary() -> Vec<Term> {
+    kind(fields::RECORD, &json::NODES).glossary()
 }
 
 pub fn groups(view: View, filter: &NodeFilter, form: &Form) -> Result {
@@ -72,6 +76,7 @@ pub fn partitions(view: View, filter: &NodeFilter, form: &Form) -> Result {
 
 impl<'a> Matcher<'a> {
     fn new(view: View<'a>, filter: &'a NodeFilter) -> Result<Self> {
+        check_list(filter.partitions.len())?;
         let names = filter.nodes.as_deref().map(hostlist::expand).transpose();
         let names = names.map_err(|cause| Refusal::because(headline::INVALID_NODE, cause.0))?;
         Ok(Self {

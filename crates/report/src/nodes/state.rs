@@ -5,6 +5,7 @@ use muster_model::{JobId, Power};
 use muster_wire::request::Refusal;
 
 use crate::Result;
+use crate::table::check_list;
 use crate::view::View;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -169,6 +170,7 @@ pub struct StateFilter {
 impl StateFilter {
     pub fn new(list: &str) -> Result<Self> {
         let words = list.split([',', '&']).map(str::trim).filter(|word| !word.is_empty());
+        check_list(words.clone().count())?;
         Ok(Self { tests: words.map(test_named).collect::<Result<_>>()?, needs_all: list.contains('&') })
     }
 

@@ -34,7 +34,8 @@ impl Story<'_> {
     }
 
     fn hold(&mut self) {
-        let release = format!("scontrol release {}", label(self.job));
+        let quote = if self.job.copies() > 1 { "'" } else { "" };
+        let release = format!("scontrol release {quote}{}{quote}", label(self.job));
         let (by, sentence) = match &self.job.hold {
             None => return,
             Some(Hold::User) => ("user", format!("It is held, until its owner runs: {release}")),

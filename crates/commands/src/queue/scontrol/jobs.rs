@@ -56,7 +56,11 @@ fn selection(verb: &str, words: &[&str]) -> Result<Selection> {
             Some(_) => return Err(Error::new(format!("{word} is not supported for keyword:{verb}")).bare()),
         }
     }
-    if words.is_empty() { Err(too_few(verb)) } else { Ok(selection) }
+    match (selection.jobs.is_empty(), selection.names.is_empty()) {
+        (true, true) => Err(too_few(verb)),
+        (false, false) => Err(Error::new(format!("{verb} takes job ids or job names, not both"))),
+        _ => Ok(selection),
+    }
 }
 
 pub fn write(session: &mut Session, words: &[&str]) -> Result {

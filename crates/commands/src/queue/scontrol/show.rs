@@ -33,10 +33,15 @@ pub static KINDS: &[Keyword] = &[
     Keyword::new("topology", 1, "[SWITCH|BLOCK|NODE]: switches or blocks", |s, name| {
         s.print_text(Query::Topology(first(name)), "slurm_load_topo error")
     }),
+    Keyword::new(
+        "reservations",
+        1,
+        "[NAME]: say that there are none, since none can be made yet",
+        |s, name| s.print(&Answer::default(), absent("Reservation", "reservations", name)),
+    ),
     Keyword::new("hostnames", 5, "[LIST]: a line for each name in a host list", hostnames),
     Keyword::new("hostlist", 5, "NAMES|FILE|-: the names as a host list", |_, names| fold(names, false)),
     Keyword::new("hostlistsorted", 9, "NAMES|FILE|-: the same, sorted", |_, names| fold(names, true)),
-    Keyword::refused("reservations", NOT_BUILT),
     Keyword::refused("aliases", NOT_BUILT),
     Keyword::refused("assoc_mgr", NOT_BUILT),
     Keyword::refused("daemons", NOT_BUILT),

@@ -28,7 +28,7 @@ pub fn update(session: &mut Session, words: &[&str]) -> Result {
     if let Some(ids) = take(&mut pairs, "JobId", 3) {
         let selection = Selection { jobs: jobs::named_jobs(ids)?, ..Selection::default() };
         update_jobs(session, selection, &pairs)
-    } else if let Some(name) = take(&mut pairs, "JobName", 4) {
+    } else if let Some(name) = take(&mut pairs, "JobName", 4).or_else(|| take(&mut pairs, "Name", 4)) {
         let users = take(&mut pairs, "UserID", 4).map(Into::into).into_iter().collect();
         update_jobs(session, Selection { names: vec![name.into()], users, ..Selection::default() }, &pairs)
     } else if let Some(nodes) = take(&mut pairs, "NodeName", 3) {
