@@ -8,6 +8,7 @@ mod jobs;
 mod json;
 mod licenses;
 mod nodes;
+mod order;
 mod record;
 mod settings;
 mod table;

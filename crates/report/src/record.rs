@@ -6,6 +6,7 @@
 
 use std::borrow::Cow;
 
+use foldhash::HashSet;
 use muster_wire::query::Cells;
 
 use crate::Result;
@@ -24,14 +25,15 @@ struct Section<'a, R> {
 }
 
 struct Writer {
-    layout: &'static str,
+    keys: HashSet<&'static [u8]>,
     one_line: bool,
     cells: Cells,
 }
 
 pub fn write<R>(kind: &Kind<R>, rows: &[R], one_line: bool, details: bool) -> Result<Cells> {
     let sections = sections(kind, details);
-    let mut writer = Writer { layout: kind.record, one_line, cells: Cells::default() };
+    let keys = kind.record.split([' ', '[', '<']).filter_map(|word| Some(word.split_once('=')?.0.as_bytes()));
+    let mut writer = Writer { keys: keys.collect(), one_line, cells: Cells::default() };
     for row in rows {
         sections.iter().for_each(|section| writer.section(section, row));
         if kind.spaced && !one_line {
@@ -74,8 +76,8 @@ impl Writer {
                 Value::Lines(lines) => {
                     lines.iter().for_each(|line| self.literal(&format!("\n{INDENT}  {line}")))
                 }
-                Value::Text(text) => self.cells.bytes(&without_keys(text.as_bytes(), self.layout)),
-                Value::Path(path) => self.cells.bytes(&without_keys(&path, self.layout)),
+                Value::Text(text) => self.cells.bytes(&without_keys(text.as_bytes(), &self.keys)),
+                Value::Path(path) => self.cells.bytes(&without_keys(&path, &self.keys)),
                 value => value.write(Style::Record, absent, &mut self.cells),
             }
         }
@@ -99,19 +101,14 @@ impl Writer {
 }
 
 /// Spells out the `=` of any word in a user's text that would pass for a key, as in `x JobState=FAILED`.
-fn without_keys<'a>(text: &'a [u8], layout: &str) -> Cow<'a, [u8]> {
-    if !text.contains(&b'=') {
+fn without_keys<'a>(text: &'a [u8], keys: &HashSet<&[u8]>) -> Cow<'a, [u8]> {
+    let key_length = |word: &[u8]| word.iter().position(|&byte| byte == b'=').filter(|&at| keys.contains(&word[..at]));
+    let words = text.split(|&byte| byte == b' ');
+    if words.clone().all(|word| key_length(word).is_none()) {
         return text.into();
     }
-    let keys = || layout.split([' ', '[', '<']).filter_map(|word| Some(word.split_once('=')?.0.as_bytes()));
-    let words =
-        text.split(|&byte| byte == b' ').map(|word| match word.iter().position(|&byte| byte == b'=') {
-            Some(at) if keys().any(|key| key == &word[..at]) => {
-                [&word[..at], br"\x3d", &word[at + 1..]].concat()
-            }
-            _ => word.to_vec(),
-        });
-    words.collect::<Vec<_>>().join(&b' ').into()
+    let defused = |word: &[u8]| key_length(word).map_or(word.into(), |at| [&word[..at], br"\x3d", &word[at + 1..]].concat());
+    words.map(defused).collect::<Vec<_>>().join(&b' ').into()
 }
 
 #[cfg(test)]

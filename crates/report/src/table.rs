@@ -4,6 +4,7 @@ use muster_wire::query::{Answer, Cells, FieldName, Form, SortKey, Table};
 use muster_wire::request::Refusal;
 
 use crate::field::{Field, Kind};
+use crate::order::{Key, OrderCheck};
 use crate::value::{Style, Value};
 use crate::view::View;
 use crate::{Result, json, record};
@@ -73,31 +74,57 @@ pub fn columns<'a, R>(kind: &Kind<'a, R>, table: &Table) -> Result<(Vec<&'a Fiel
 
 fn tabulate<R>(kind: &Kind<R>, rows: &[R], table: &Table) -> Result {
     let (fields, mut answer) = columns(kind, table)?;
-    let mut rows: Vec<&R> = rows.iter().collect();
-    for SortKey { field, descending } in table.order.iter().rev() {
+    let mut keys = Vec::new();
+    for SortKey { field, descending } in &table.order {
         match kind.find(field).first() {
-            Some(field) => sort(&mut rows, field, *descending),
+            Some(field) => keys.push(Key { rank: field.rank, descending: *descending }),
             None => answer.warnings.push(format!("Invalid sort specification: {}", written(field)).into()),
         }
     }
-    write_heads(&fields, &mut answer.cells);
-    for row in rows {
-        write_row(&fields, row, kind.style, table.plain_sizes, &mut answer.cells);
-        check_size(answer.cells.size())?;
+    let writer = Writer { fields, style: kind.style, plain_sizes: table.plain_sizes };
+    // Fetching the records from memory costs more than writing them, so rows that are in order already are
+    // visited just once.
+    let mut order = OrderCheck::new(&keys);
+    answer.cells = writer.write(rows.iter().take_while(|&row| order.admits(row)))?;
+    if !order.holds {
+        let mut rows: Vec<&R> = rows.iter().collect();
+        keys.iter().rev().for_each(|key| key.sort(&mut rows));
+        answer.cells = writer.write(rows)?;
     }
     Ok(answer)
 }
 
-/// Stable, so that sorting by each key from the last to the first sorts by all.
-fn sort<R>(rows: &mut [&R], field: &Field<R>, descending: bool) {
-    let order = |a: &Value, b: &Value| if descending { b.cmp(a) } else { a.cmp(b) };
-    // Deep queues are mostly alike in a key, and this spares them the memory for it.
-    if rows.iter().map(|&row| (field.rank)(row)).is_sorted_by(|a, b| order(a, b).is_le()) {
-        return;
+struct Writer<'a, R> {
+    fields: Vec<&'a Field<R>>,
+    style: Style,
+    plain_sizes: bool,
+}
+
+impl<R> Writer<'_, R> {
+    fn write<'r>(&self, rows: impl IntoIterator<Item = &'r R>) -> Result<Cells> where R: 'r {
+        let mut cells = Cells::default();
+        write_heads(&self.fields, &mut cells);
+        for row in rows {
+            self.fields.iter().for_each(|field| self.write_cell(field, row, &mut cells));
+            if self.fields.is_empty() {
+                cells.end();
+            }
+            check_size(cells.size())?;
+        }
+        Ok(cells)
     }
-    let mut ranked: Vec<(Value, &R)> = rows.iter().map(|&row| ((field.rank)(row), row)).collect();
-    ranked.sort_by(|(a, _), (b, _)| order(a, b));
-    rows.iter_mut().zip(ranked).for_each(|(slot, (_, row))| *slot = row);
+
+    fn write_cell(&self, field: &Field<R>, row: &R, cells: &mut Cells) {
+        let value = (field.get)(row);
+        match value {
+            Value::Size(size) if self.plain_sizes && size.0 > 0 => cells.display(format_args!("{}M", size.0)),
+            _ => value.write(self.style, field.absent, cells),
+        }
+        match value {
+            Value::Span(_) | Value::Unlimited | Value::Hosts(_) if self.style == Style::Queue => cells.end_whole(),
+            _ => cells.end(),
+        }
+    }
 }
 
 fn write_heads<R>(fields: &[&Field<R>], cells: &mut Cells) {
@@ -106,23 +133,6 @@ fn write_heads<R>(fields: &[&Field<R>], cells: &mut Cells) {
         let lists_nodes =
             field.head.starts_with("NODELIST") || ["SCHEDNODES", "HOSTNAMES"].contains(&field.head);
         if lists_nodes { cells.end_whole() } else { cells.end() }
-    }
-    if fields.is_empty() {
-        cells.end();
-    }
-}
-
-fn write_row<R>(fields: &[&Field<R>], row: &R, style: Style, plain_sizes: bool, cells: &mut Cells) {
-    for field in fields {
-        let value = (field.get)(row);
-        match value {
-            Value::Size(size) if plain_sizes && size.0 > 0 => cells.display(format_args!("{}M", size.0)),
-            _ => value.write(style, field.absent, cells),
-        }
-        match value {
-            Value::Span(_) | Value::Unlimited | Value::Hosts(_) if style == Style::Queue => cells.end_whole(),
-            _ => cells.end(),
-        }
     }
     if fields.is_empty() {
         cells.end();

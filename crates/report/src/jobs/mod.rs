@@ -27,6 +27,7 @@ pub fn jobs(view: View, filter: &JobFilter, form: &Form) -> Result {
     let mut rows = filter::rows(&scope)?;
     if matches!(form, Form::Table(_)) {
         // Slurm lists the newer first of jobs that tie, and an array's tasks in ascending order.
+        rows.reverse();
         rows.sort_unstable_by_key(|row| {
             (Reverse(row.job.family()), row.task().unwrap_or(u32::MAX), row.partition)
         });

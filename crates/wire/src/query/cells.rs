@@ -33,17 +33,12 @@ pub enum Piece<'a> {
 }
 
 impl Cells {
+    #[inline]
     pub fn text(&mut self, text: &str) {
         if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-            return self.0.push_str(text);
-        }
-        for c in text.chars() {
-            match c {
-                '\n' | '\r' | '\t' => self.0.extend(c.escape_default()),
-                _ if c.is_ascii_control() => self.escape_byte(c as u8),
-                _ if c.is_control() || steers_layout(c) => self.0.extend(c.escape_unicode()),
-                _ => self.0.push(c),
-            }
+            self.0.push_str(text);
+        } else {
+            text.chars().for_each(|c| self.escape(c));
         }
     }
 
@@ -78,6 +73,7 @@ impl Cells {
         self.0.push('\n');
     }
 
+    #[inline]
     pub fn end(&mut self) {
         self.0.push(END.into());
     }
@@ -113,6 +109,16 @@ impl Cells {
             rest = &rest[end + 1..];
             Some(cell)
         })
+    }
+
+    #[cold]
+    fn escape(&mut self, c: char) {
+        match c {
+            '\n' | '\r' | '\t' => self.0.extend(c.escape_default()),
+            _ if c.is_ascii_control() => self.escape_byte(c as u8),
+            _ if c.is_control() || steers_layout(c) => self.0.extend(c.escape_unicode()),
+            _ => self.0.push(c),
+        }
     }
 
     fn escape_byte(&mut self, byte: u8) {
