@@ -58,8 +58,10 @@ mod tests {
 
     use super::*;
 
-    const KEYS: [Key<(u32, u32)>; 2] =
-        [Key { rank: |row| row.0.into(), descending: false }, Key { rank: |row| row.1.into(), descending: true }];
+    const KEYS: [Key<(u32, u32)>; 2] = [
+        Key { rank: |row| row.0.into(), descending: false },
+        Key { rank: |row| row.1.into(), descending: true },
+    ];
 
     proptest! {
         #[test]

@@ -102,12 +102,15 @@ impl Writer {
 
 /// Spells out the `=` of any word in a user's text that would pass for a key, as in `x JobState=FAILED`.
 fn without_keys<'a>(text: &'a [u8], keys: &HashSet<&[u8]>) -> Cow<'a, [u8]> {
-    let key_length = |word: &[u8]| word.iter().position(|&byte| byte == b'=').filter(|&at| keys.contains(&word[..at]));
+    let key_length =
+        |word: &[u8]| word.iter().position(|&byte| byte == b'=').filter(|&at| keys.contains(&word[..at]));
     let words = text.split(|&byte| byte == b' ');
     if words.clone().all(|word| key_length(word).is_none()) {
         return text.into();
     }
-    let defused = |word: &[u8]| key_length(word).map_or(word.into(), |at| [&word[..at], br"\x3d", &word[at + 1..]].concat());
+    let defused = |word: &[u8]| {
+        key_length(word).map_or(word.into(), |at| [&word[..at], br"\x3d", &word[at + 1..]].concat())
+    };
     words.map(defused).collect::<Vec<_>>().join(&b' ').into()
 }
 

@@ -101,7 +101,10 @@ struct Writer<'a, R> {
 }
 
 impl<R> Writer<'_, R> {
-    fn write<'r>(&self, rows: impl IntoIterator<Item = &'r R>) -> Result<Cells> where R: 'r {
+    fn write<'r>(&self, rows: impl IntoIterator<Item = &'r R>) -> Result<Cells>
+    where
+        R: 'r,
+    {
         let mut cells = Cells::default();
         write_heads(&self.fields, &mut cells);
         for row in rows {
@@ -121,7 +124,9 @@ impl<R> Writer<'_, R> {
             _ => value.write(self.style, field.absent, cells),
         }
         match value {
-            Value::Span(_) | Value::Unlimited | Value::Hosts(_) if self.style == Style::Queue => cells.end_whole(),
+            Value::Span(_) | Value::Unlimited | Value::Hosts(_) if self.style == Style::Queue => {
+                cells.end_whole()
+            }
             _ => cells.end(),
         }
     }

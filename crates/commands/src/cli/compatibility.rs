@@ -13,8 +13,22 @@ const STATUSES: [Status; 3] = [Status::Implemented, Status::NoEffect, Status::Re
 fn groups() -> Vec<Vec<Reference>> {
     let mut steps = crate::srun::references().into_iter();
     let mut groups = vec![crate::submit::references().into_iter().chain(steps.next()).collect()];
-    groups.extend(steps.chain(crate::queue::references()).map(|reference| vec![reference]));
+    groups.extend(steps.chain(crate::queue::references()).map(|reference| vec![with_fields(reference)]));
     groups
+}
+
+/// Output fields are the controller's to know, so the commands themselves cannot list them.
+fn with_fields(reference: Reference) -> Reference {
+    let entry = |term: muster_report::Term| {
+        let name = term.letter.map_or(term.name.into(), |letter| format!("{}, %{letter}", term.name));
+        match term.about {
+            Some(about) => Entry::new(name, Status::Implemented, about),
+            None => Entry::new(name, Status::NoEffect, format!("always \"{}\"", term.absent)),
+        }
+    };
+    let name = reference.command;
+    let own = muster_report::glossaries().into_iter().filter(|&(command, ..)| command == name);
+    own.fold(reference, |reference, (_, title, terms)| reference.with(title, terms.into_iter().map(entry)))
 }
 
 fn generated() -> String {

@@ -37,7 +37,12 @@ impl Story<'_> {
             json!({ "resource": resource_key(&shortage.resource), "per_node": per_node, "needed": needed, "free": free })
         };
         self.facts["shortages"] = explanation.shortages.iter().map(fact).collect();
-        explanation.shortages.iter().for_each(|shortage| self.say(shortage_sentence(shortage)));
+        let lacks_nodes = explanation
+            .shortages
+            .iter()
+            .any(|shortage| shortage.resource == Resource::Nodes && shortage.free > 0);
+        let best = if lacks_nodes { "the best of the other nodes" } else { "the best node" };
+        explanation.shortages.iter().for_each(|shortage| self.say(shortage_sentence(shortage, best)));
         if explanation.shortages.is_empty() && explanation.ahead_count > 0 {
             self.say("Enough is free now, but starting it would delay a job that is ahead of it.");
         }
@@ -131,7 +136,7 @@ fn resource_key(resource: &Resource) -> String {
     }
 }
 
-fn shortage_sentence(&Shortage { ref resource, per_node, needed, free }: &Shortage) -> String {
+fn shortage_sentence(&Shortage { ref resource, per_node, needed, free }: &Shortage, best: &str) -> String {
     let amount = |count: u64| match resource {
         Resource::Cpus => counted(count, "CPU"),
         Resource::Memory => format!("{} of memory", MiB(count)),
@@ -146,7 +151,7 @@ fn shortage_sentence(&Shortage { ref resource, per_node, needed, free }: &Shorta
     match resource {
         Resource::Layout => "Enough is free in total, but not on nodes that suit its layout.".into(),
         _ if per_node => {
-            format!("It needs {wanted} on a node, and the best node has {free} free: {short} short.")
+            format!("It needs {wanted} on a node, and {best} has {free} free: {short} short.")
         }
         _ => format!("It needs {wanted}, and can have {free} now: {short} short."),
     }
