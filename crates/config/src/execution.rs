@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use muster_model::{MiB, Seconds, Text};
+use muster_model::{MiB, MpiType, Seconds, Text};
 
 use crate::NodePath;
 
@@ -49,8 +49,8 @@ pub struct Launch {
     pub use_pam: bool,
     /// The limits that a job takes from its submitter, by the names in [`RESOURCE_LIMITS`].
     pub propagate_limits: Vec<&'static str>,
-    /// Without the `mpi/`, in lower case. `None` if the site did not say.
-    pub mpi_default: Option<Text>,
+    /// `None` if the site did not say.
+    pub mpi_default: Option<MpiType>,
     pub srun_ports: Option<RangeInclusive<u16>>,
     pub use_interactive_step: bool,
     pub interactive_step_options: Text,

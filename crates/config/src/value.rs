@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use muster_model::{IdSet, IndexSet, Memory, MiB, Seconds, Text, TimeLimit};
+use muster_model::{IdSet, IndexSet, Memory, MiB, MpiType, Seconds, Text, TimeLimit};
 
 use crate::report::{Outcome, error};
 use crate::{LogLevel, NodePath};
@@ -41,6 +41,7 @@ values! {
     u32: |text| number(text, 0..=u32::MAX), |count| count;
     f64: percent, |percent| format!("{percent:.1}%");
     bool: switch, |on| if *on { "yes" } else { "no" };
+    MpiType: |text| Ok(MpiType::from_str(text)?), |kind| kind;
     MiB: |text| Ok(MiB::from_str(text)?), |size| size.0;
     Seconds: |text| u32::read(text).map(Seconds), |span| format!("{} sec", span.0);
     Text: |text| filled(text).map(Text::from), |text| text;

@@ -8,6 +8,7 @@ mod agent;
 mod hardware;
 mod host;
 mod messages;
+mod mpi;
 mod slurmd;
 mod spawner;
 mod spool;

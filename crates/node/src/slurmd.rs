@@ -15,6 +15,7 @@ use nix::unistd::{User, getuid};
 use tracing::level_filters::LevelFilter;
 
 use crate::host::{self, Host};
+use crate::mpi::pmix;
 use crate::spawner::{self, Spawner};
 use crate::spool::Spool;
 use crate::{agent, hardware};
@@ -47,6 +48,9 @@ struct Options {
     /// Print the version of Slurm that this stands in for
     #[arg(short = 'V', long)]
     version: bool,
+    /// Be the PMIx server of a step, with this scratch folder
+    #[arg(long, hide = true)]
+    serve_pmix: Option<PathBuf>,
 }
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
@@ -54,6 +58,7 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
         Options { version: true, .. } => {
             writeln!(io::stdout(), "{}", muster_wire::SLURM_VERSION).map_err(Into::into)
         }
+        Options { serve_pmix: Some(folder), .. } => pmix::server::main(&folder),
         Options { describe: true, .. } => describe(),
         options => serve(&options),
     };

@@ -8,6 +8,7 @@ pub mod frame;
 pub mod identity;
 pub mod link;
 pub mod local;
+pub mod mpi;
 pub mod program;
 pub mod query;
 pub mod request;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use muster_model::{
-    Bytes, Exit, JobKind, JobRef, NodeRange, Resources, Sharing, StepId, TimeLimit, variables,
+    Bytes, Exit, JobKind, JobRef, MpiType, NodeRange, Resources, Sharing, StepId, TimeLimit, variables,
 };
 use muster_wire::client::Client;
 use muster_wire::request::Grant;
@@ -17,7 +17,7 @@ use super::options::{NAME, SRUN, Srun};
 use super::routes::Routes;
 use super::session::{Manner, Session};
 use super::step::{self, Plan};
-use super::{multi_prog, sbcast, terminal};
+use super::{mpi, multi_prog, sbcast, terminal};
 use crate::cli::{self, Error, Result, Setting, Source, Value};
 use crate::submit::{self, Attended};
 
@@ -48,6 +48,9 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
             keep_what_the_user_said(&mut settings, grant);
         }
         let srun = read_options(settings)?;
+        if srun.list_mpi_types {
+            return cli::print(mpi::TYPES).map(|()| ExitCode::SUCCESS);
+        }
         let tasks = describe_tasks(&srun, &command)?;
         let name = Path::new(&command[0]).file_name().unwrap_or(&command[0]).to_string_lossy();
         match enclosing {
@@ -163,6 +166,8 @@ fn describe_tasks(srun: &Srun, command: &[OsString]) -> Result<Tasks> {
         label: srun.label && !srun.pty,
         unbuffered: srun.unbuffered,
         preserve_environment: srun.preserve_environment,
+        // A launcher serves its ranks itself.
+        mpi: srun.mpi.or(srun.fit.external_launcher.then_some(MpiType::None)),
         ..Tasks::default()
     })
 }

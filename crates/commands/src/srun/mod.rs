@@ -3,6 +3,7 @@
 mod doors;
 mod inbox;
 mod launch;
+mod mpi;
 mod multi_prog;
 mod nodes;
 mod options;

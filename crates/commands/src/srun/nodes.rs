@@ -131,6 +131,18 @@ impl Nodes {
         }
     }
 
+    /// Gives each node what `next` has for it, for as long as its socket takes that at once.
+    pub fn top_up(&mut self, mut next: impl FnMut(usize) -> Option<ToSupervisor>) {
+        for Link { channel, node, .. } in self.known() {
+            while channel.flush().is_ok()
+                && channel.backlog() == 0
+                && let Some(message) = node.and_then(&mut next)
+            {
+                channel.send(&message);
+            }
+        }
+    }
+
     /// Input waits for every node, so that each task gets all of it.
     pub fn want_input(&self) -> bool {
         let any = |appetite| self.links.values().any(|link| link.appetite == appetite);

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
-use muster_model::StepFit;
+use muster_model::{MpiType, StepFit};
 
 use super::signals::OnInterrupt;
 use crate::cli::values::{number, yes_or_no};
@@ -22,6 +22,8 @@ pub struct Srun {
     pub unbuffered: bool,
     pub pty: bool,
     pub multi_prog: bool,
+    pub mpi: Option<MpiType>,
+    pub list_mpi_types: bool,
     pub preserve_environment: bool,
     pub interactive: bool,
     pub kill_on_bad_exit: Option<bool>,
@@ -83,6 +85,9 @@ static OPTIONS: &[Opt] = &[
     Opt::new("multi-prog", "PROGRAM is a file that gives each rank its program", |o, _| {
         set(&mut o.multi_prog, true)
     }),
+    Opt::new("mpi", "offer only this to MPI programs: none, pmi2 or pmix; or list those", set_mpi)
+        .takes("TYPE")
+        .env(&["SLURM_MPI_TYPE"]),
     Opt::new("bcast", "copy PROGRAM to the job's nodes first, and run the copy", |o, v| {
         put(&mut o.broadcast, v.to_owned())
     })
@@ -123,7 +128,6 @@ static OPTIONS: &[Opt] = &[
     Opt::refused("send-libs", "libraries are not sent").may_take("yes|no"),
     Opt::refused("het-group", "there are no heterogeneous jobs").takes("GROUPS"),
     Opt::refused("no-allocate", "every task runs inside an allocation").short('Z'),
-    Opt::refused("mpi", "MPI start-up is not built yet").takes("TYPE"),
     Opt::refused("cpu-bind", NO_BINDING).takes("TYPE"),
     Opt::refused("mem-bind", NO_BINDING).takes("TYPE"),
     Opt::refused("gpu-bind", NO_BINDING).takes("TYPE"),
@@ -137,6 +141,10 @@ static OPTIONS: &[Opt] = &[
 
 fn shared(srun: &mut Srun) -> &mut JobOptions {
     &mut srun.job
+}
+
+fn set_mpi(srun: &mut Srun, name: &OsStr) -> Result {
+    if name == "list" { set(&mut srun.list_mpi_types, true) } else { put(&mut srun.mpi, name.parsed()?) }
 }
 
 fn set_pty(srun: &mut Srun, descriptor: &OsStr) -> Result {

@@ -8,7 +8,7 @@ use muster_model::{Exit, IndexSet};
 use super::signals::description;
 
 /// How long the other tasks have to notice a killed one, and to end by themselves with messages of their own.
-const GRACE: Duration = Duration::from_secs(2);
+pub const GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Default)]
 pub struct Rules {
@@ -63,8 +63,12 @@ impl Tally {
         }
     }
 
+    pub fn has_running(&self) -> bool {
+        self.running > 0
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
-        self.doom.as_ref().map(|&(at, _)| at).filter(|_| self.running > 0)
+        self.doom.as_ref().map(|&(at, _)| at).filter(|_| self.has_running())
     }
 
     pub fn take_doom(&mut self, now: Instant) -> Option<Doom> {

@@ -131,9 +131,7 @@ pub(crate) const KEYS: Table<Config> = &[
     field!("UsePam", launch.use_pam),
     set!("PropagateResourceLimits", launch.propagate_limits, resource_limits).shown(show_resource_limits),
     set!("PropagateResourceLimitsExcept", launch.propagate_limits, other_resource_limits),
-    field!("MpiDefault", launch.mpi_default, |text: &str| Value::read(
-        text.to_lowercase().trim_start_matches("mpi/")
-    )),
+    field!("MpiDefault", launch.mpi_default),
     set!("SrunPortRange", launch.srun_ports, srun_ports).shown(|it| {
         let ports = it.launch.srun_ports.clone().unwrap_or(0..=0);
         Some(format!("{}-{}", ports.start(), ports.end()))

@@ -16,6 +16,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use super::assignment::Assignment;
 use super::environment::Environment;
 use super::files::{self, Files};
+use super::mpi::Mpi;
 use super::output::Tap;
 use super::owner::Owner;
 use super::process::{Limit, Process};
@@ -70,6 +71,7 @@ impl Supervisor<'_> {
             limits: limits(assignment),
             programs: HashMap::new(),
         };
+        self.mpi = Mpi::offer(assignment, &mut common.environment).map_err(fault)?;
         for (local_id, (&rank, ends)) in ranks.iter().zip(ends).enumerate() {
             let started = self.start_task(rank, local_id, ends, &mut common);
             started.map_err(|error| assignment.fault(format_args!("cannot start task {rank}: {error}")))?;
@@ -83,6 +85,7 @@ impl Supervisor<'_> {
         let words = words.ok_or_else(|| io::Error::other("No executable program specified for this task"))?;
         let mut environment = common.environment.clone();
         environment.set_all(variables::task_variables(rank, local_id));
+        let _pmi_socket = self.mpi.admit(rank, &mut environment)?;
         let process = Process {
             program: &common.program(&words[0], assignment)?,
             arguments: &words.iter().map(|word| CString::new(&**word)).collect::<Result<Vec<_>, _>>()?,

@@ -12,6 +12,7 @@ mod files;
 mod input;
 mod launch;
 mod login;
+mod mpi;
 mod output;
 mod owner;
 mod process;

@@ -23,6 +23,7 @@ use super::assignment::Assignment;
 use super::audience::{Audience, SRUN, Seat};
 use super::daemon::Daemon;
 use super::input::Inputs;
+use super::mpi::{Caller, Mpi};
 use super::output::Outputs;
 use super::stopping::Ending;
 use super::{family, process, terminal};
@@ -43,6 +44,7 @@ pub struct Supervisor<'a> {
     /// Whether any process at all is left, as of the last SIGCHLD.
     pub has_children: bool,
     pub ending: Ending,
+    pub mpi: Mpi,
     pub report: StepReport,
     children: SignalFd,
 }
@@ -56,6 +58,7 @@ pub enum Source {
     Listener(Seat),
     Input,
     Output(usize),
+    Mpi(Caller),
 }
 
 /// The descriptors of one round. They are served in the order in which they were added.
@@ -98,6 +101,7 @@ impl<'a> Supervisor<'a> {
             tasks: HashMap::new(),
             has_children: false,
             ending: Ending::default(),
+            mpi: Mpi::default(),
             report: StepReport::default(),
             children: child_signals()?,
         })
@@ -108,10 +112,12 @@ impl<'a> Supervisor<'a> {
             self.fail(fault);
         }
         while !self.settle() {
-            for source in self.watches().wait(self.ending.deadline(self.has_children))? {
+            let deadlines = [self.ending.deadline(self.has_children), self.mpi.deadline()];
+            for source in self.watches().wait(deadlines.into_iter().flatten().min())? {
                 self.serve(source)?;
             }
         }
+        self.conclude_mpi();
         self.report.usage = usage()?;
         // The agent hears first, so that the step's CPUs are free by the time `srun` has returned.
         let concluded = self.daemon.conclude(&self.report);
@@ -156,6 +162,7 @@ impl<'a> Supervisor<'a> {
             self.lose_srun();
         }
         self.meet_deadlines();
+        self.settle_mpi();
         if self.has_children || (self.assignment.step() == StepId::Extern && !self.ending.has_begun()) {
             return false;
         }
@@ -171,6 +178,7 @@ impl<'a> Supervisor<'a> {
         let mut watches = Watches::default();
         if !self.audience.is_full() {
             self.outputs.watch(&mut watches);
+            self.mpi.watch(&mut watches);
         }
         self.daemon.watch(&mut watches);
         self.audience.watch(&mut watches);
@@ -186,6 +194,7 @@ impl<'a> Supervisor<'a> {
                 self.reap();
             }
             Source::Agent => self.daemon.instructions().into_iter().for_each(|each| self.follow(each)),
+            Source::Mpi(caller) => self.serve_mpi(caller),
             Source::Door => self.daemon.admit(),
             Source::Listener(seat) => {
                 self.audience.hear(seat).into_iter().for_each(|each| self.heed(seat, each))
@@ -242,6 +251,8 @@ impl<'a> Supervisor<'a> {
             ToSupervisor::EndOfInput => {}
             ToSupervisor::Signal(number) => self.signal_all(number),
             ToSupervisor::Terminate(number) => self.terminate(number),
+            ToSupervisor::Mpi(reply) if seat == SRUN => self.heed_mpi(reply),
+            ToSupervisor::Mpi(_) => {}
             ToSupervisor::Resize(window) => {
                 // A terminal that has been closed has no size to change.
                 let _ = self.terminal.upgrade().map(|master| terminal::resize(&master, window));

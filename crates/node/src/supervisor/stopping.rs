@@ -52,7 +52,9 @@ impl Ending {
 impl Supervisor<'_> {
     pub fn signal_all(&self, number: i32) {
         if self.has_children {
-            family::signal(&family::descendants(), number);
+            let mut processes = family::descendants();
+            processes.retain(|&pid| number == libc::SIGCONT || Some(pid) != self.mpi.survivor());
+            family::signal(&processes, number);
         }
     }
 

@@ -6,7 +6,9 @@ mod channel;
 
 pub use channel::Channel;
 use minicbor::{Decode, Encode};
-use muster_model::{Bytes, Exit, Fault, IndexSet, Inheritance, OpenMode, Resources, Seconds, Text};
+use muster_model::{Bytes, Exit, Fault, IndexSet, Inheritance, MpiType, OpenMode, Resources, Seconds, Text};
+
+use crate::mpi;
 
 /// What a step runs, and where its streams go.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -44,6 +46,9 @@ pub struct Tasks {
     pub terminal: Option<Window>,
     #[n(13)]
     pub preserve_environment: bool,
+    /// Unset, MpiDefault decides, and without that every protocol is offered.
+    #[n(14)]
+    pub mpi: Option<MpiType>,
 }
 
 /// How to reach `srun` or `sattach`.
@@ -150,6 +155,8 @@ pub enum ToSrun {
     /// The last message: no process of the step is left on the node.
     #[n(6)]
     Done(#[n(0)] Option<Fault>),
+    #[n(7)]
+    Mpi(#[n(0)] mpi::Request),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -166,6 +173,8 @@ pub enum ToSupervisor {
     Terminate(#[n(0)] i32),
     #[n(4)]
     Resize(#[n(0)] Window),
+    #[n(5)]
+    Mpi(#[n(0)] mpi::Reply),
 }
 
 impl Program {

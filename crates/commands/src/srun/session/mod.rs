@@ -1,5 +1,6 @@
 //! Attending a running step: its streams, its signals and its end.
 
+mod mpi;
 mod reactions;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::doors::Doors;
 use super::inbox::{Event, Inbox};
+use super::mpi::{Exchange, Roll};
 use super::nodes::{LinkId, Nodes};
 use super::routes::Ends;
 use super::signals::{OnInterrupt, Signals};
@@ -55,6 +57,8 @@ pub struct Session {
     doors: Doors,
     nodes: Nodes,
     tally: Tally,
+    roll: Roll,
+    exchange: Exchange,
     /// The failed ranks of each node that the user has yet to hear of, and when that is due.
     untold: BTreeMap<usize, Vec<(u32, Exit)>>,
     tell_at: Option<Instant>,
@@ -69,6 +73,8 @@ pub struct Session {
     is_ending: bool,
     /// What the step counts as at least, whatever its tasks say.
     least_exit: Exit,
+    /// Set by MPI_Abort, whose code is the step's.
+    abort_exit: Option<Exit>,
     /// Set to leave at once with this status.
     leaving: Option<Exit>,
     /// Why output was lost.
@@ -124,11 +130,14 @@ impl Session {
             sink: Sink::new(ends.output, ends.error, inbox.post.clone())?,
             source: ends.input.map_or(Source::Over, Source::Unread),
             watch: Watch::From(Instant::now() + WATCH_AFTER),
+            roll: Roll::default(),
+            exchange: Exchange::default(),
             untold: BTreeMap::new(),
             tell_at: None,
             kill_wait: 0,
             is_ending: false,
             least_exit: Exit::SUCCESS,
+            abort_exit: None,
             leaving: None,
             loss: None,
             manner,
@@ -156,9 +165,11 @@ impl Session {
             }
             self.meet_deadlines()?;
             self.nodes.flush();
+            self.deliver_mpi();
             self.sink.flush()?;
         }
         self.tell_failures();
+        self.explain_mpi_failure();
         Ok(self.exit())
     }
 
@@ -181,7 +192,7 @@ impl Session {
     }
 
     fn exit(&self) -> Exit {
-        self.leaving.unwrap_or(self.tally.worst().max(self.least_exit))
+        self.leaving.or(self.abort_exit).unwrap_or(self.tally.worst().max(self.least_exit))
     }
 
     fn wait(&self) -> io::Result<Vec<Ready>> {
@@ -207,7 +218,9 @@ impl Session {
 
     fn timeout(&self) -> PollTimeout {
         let watch = if let Watch::From(at) = self.watch { Some(at) } else { self.deadline_of_silence() };
-        let Some(first) = [watch, self.tally.deadline(), self.tell_at].into_iter().flatten().min() else {
+        let Some(first) =
+            [watch, self.tally.deadline(), self.mpi_deadline(), self.tell_at].into_iter().flatten().min()
+        else {
             return PollTimeout::NONE;
         };
         let millis = first.saturating_duration_since(Instant::now()).as_millis() + 1;
@@ -227,7 +240,11 @@ impl Session {
             Ready::Door(door) => self.nodes.admit(&self.doors, door)?,
             Ready::Link(id) => {
                 let Some((node, messages, is_lost)) = self.nodes.hear(id) else { return Ok(()) };
+                let is_over = is_lost || matches!(messages.last(), Some(ToSrun::Done(_)));
                 messages.into_iter().for_each(|message| self.heed(node, message));
+                if is_over {
+                    self.exchange.lose(node);
+                }
                 if is_lost {
                     self.lose(node);
                 }
@@ -245,6 +262,7 @@ impl Session {
             ToSrun::Output(rank, stream, text) => self.show(rank, stream, &text),
             ToSrun::Notice(line) => self.write_line(format_args!("slurmstepd: error: {line}")),
             ToSrun::Exited(exits) => self.count(node, exits),
+            ToSrun::Mpi(request) => self.heed_mpi(node, request),
             ToSrun::Stopping if !std::mem::replace(&mut self.is_ending, true) => {
                 let seconds = self.kill_wait.saturating_add(2);
                 self.inform(format_args!(
@@ -313,6 +331,7 @@ impl Session {
         }
         let doom = self.tally.take_doom(Instant::now()).filter(|_| !self.is_ending && !self.manner.onlooker);
         doom.into_iter().for_each(|doom| self.carry_out(doom));
+        self.meet_mpi_deadline();
         Ok(())
     }
 }

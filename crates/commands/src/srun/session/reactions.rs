@@ -21,7 +21,8 @@ impl Session {
     pub(super) fn count(&mut self, node: usize, exits: Vec<(u32, Exit)>) {
         for (rank, exit) in exits {
             self.tally.record(rank, exit, Instant::now());
-            if exit != Exit::SUCCESS {
+            self.roll.record_exit(rank, exit, Instant::now());
+            if exit != Exit::SUCCESS && self.abort_exit.is_none() {
                 self.untold.entry(node).or_default().push((rank, exit));
                 self.tell_at.get_or_insert(Instant::now() + GATHERING);
             }
@@ -106,9 +107,11 @@ impl Session {
         self.tell_failures();
         let signal = match doom {
             Doom::Failure(rank, exit) => {
-                let part = self.step.layout.nodes.iter().find(|part| part.ranks.contains(&rank));
-                let node = part.map(|part| part.share.node.clone()).unwrap_or_default();
-                self.complain(format_args!("task {rank} on {node} failed first: {}", tally::describe(exit)));
+                self.complain(format_args!(
+                    "{} failed first: {}",
+                    self.task_name(rank),
+                    tally::describe(exit)
+                ));
                 Signal::SIGTERM
             }
             Doom::Waited(wait) => {
@@ -131,6 +134,11 @@ impl Session {
     pub(super) fn show_states(&mut self) {
         let name = self.step_name();
         self.tally.states().iter().for_each(|line| self.inform(format_args!("{name} {line}")));
+    }
+
+    pub(super) fn task_name(&self, rank: u32) -> String {
+        let part = self.step.layout.nodes.iter().find(|part| part.ranks.contains(&rank));
+        format!("task {rank} on {}", part.map_or("", |part| &part.share.node))
     }
 
     pub(super) fn step_name(&self) -> String {
