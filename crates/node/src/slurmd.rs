@@ -25,8 +25,13 @@ use crate::{agent, hardware};
 #[command(name = "slurmd", no_binary_name = true)]
 struct Options {
     /// Stay in the foreground, and log to standard error as well
-    #[arg(short = 'D', long = "systemd")]
+    #[arg(short = 'D')]
     foreground: bool,
+    /// Has no effect
+    #[arg(short = 's')]
+    change_folder: bool,
+    #[arg(long, hide = true)]
+    systemd: bool,
     /// The node's name, if that is not this host's
     #[arg(short = 'N', value_name = "NAME")]
     name: Option<String>,
@@ -90,6 +95,10 @@ fn describe() -> Result<()> {
 
 /// Whatever can be wrong with the set-up is found before detaching, while there is a terminal to say it on.
 fn serve(options: &Options) -> Result<()> {
+    ensure!(!options.systemd, "--systemd is not supported; use -D with Type=simple and KillMode=process");
+    if options.change_folder {
+        writeln!(io::stderr(), "slurmd: warning: -s has no effect here")?;
+    }
     spawner::close_inherited_files()?;
     umask(Mode::from_bits_truncate(0o022));
     daemon::allow_many_files()?;

@@ -5,12 +5,14 @@ use nix::sys::signal::Signal;
 use super::{await_line, is_alive};
 use crate::harness::{Cluster, SMALL, wait_until};
 
-/// Starts `srun` in the background and waits for its task. Its pid is then in `$!`.
+/// Starts `srun` in the background, and waits until it has passed on its task's first line. Its pid is in `$!`.
 fn with_task(options: &str, task: &str) -> String {
-    format!("rm -f task; set -m; srun {options} sh -c '{task}' & until [ -s task ]; do sleep 0.02; done")
+    format!(
+        "rm -f task; set -m; srun >task {options} sh -c '{task}' & until [ -s task ]; do sleep 0.02; done"
+    )
 }
 
-const SLEEPER: &str = "echo $$ >task; exec sleep 300";
+const SLEEPER: &str = "echo $$; exec sleep 300";
 
 #[test]
 fn srun_returns_the_worst_exit_and_names_the_tasks() {
@@ -55,7 +57,7 @@ fn one_interrupt_shows_the_tasks_and_a_second_ends_them() {
         ran.stderr.contains("interrupt (one more within 1 sec to abort)\nsrun: StepId=1.0 task 0: running")
     );
     cluster.await_state("1", "CANCELLED");
-    let trapper = "trap \"exit 7\" INT USR1; echo >task; while :; do sleep 0.05; done";
+    let trapper = "trap \"exit 7\" INT USR1; echo; while :; do sleep 0.05; done";
     for (options, signal) in [("-X", "INT"), ("--quit-on-interrupt", "INT"), ("", "USR1")] {
         assert_eq!(
             cluster.run(&format!("{}; kill -{signal} $!; wait $!", with_task(options, trapper))).status,
@@ -73,8 +75,7 @@ fn a_step_ends_with_its_srun_even_while_output_and_input_are_stuck() {
     for signal in ["KILL", "TERM"] {
         let srun = with_task(&format!("--jobid {job} </dev/zero >stuck"), "echo $$ >task; exec yes");
         let gone = "while [ -e /proc/$(cat task) ]; do sleep 0.02; done";
-        cluster
-            .out(&format!("exec 3<>stuck; {srun}; sleep 0.2; kill -{signal} $!; {gone}; kill -9 $!; true"));
+        cluster.out(&format!("exec 3<>stuck; {srun}; sleep 0.2; kill -{signal} $!; {gone}; wait $!; true"));
     }
     assert_eq!(cluster.out(&format!("srun --jobid {job} echo free")), "free");
 }

@@ -65,14 +65,21 @@ fn a_slow_reader_slows_the_tasks_and_loses_nothing() {
     let writer = "srun sh -c 'echo >started; head -c 30000000 /dev/zero; echo >finished'";
     let reader = "until [ -e started ]; do sleep 0.05; done; sleep 0.5; [ ! -e finished ] && wc -c";
     assert_eq!(cluster.out(&format!("{writer} | ({reader})")), "30000000");
+    let filter =
+        "head -c 30000000 /dev/zero >big; rm *ed; srun sh -c 'echo >started; cat; echo >finished' <big";
+    assert_eq!(cluster.out(&format!("{filter} | ({reader})")), "30000000");
 }
 
 #[test]
-fn output_that_cannot_be_written_ends_the_step() {
+fn a_reader_that_leaves_ends_the_step_and_a_full_disk_does_not() {
     let cluster = Cluster::start(SMALL);
     let ran = cluster.run("srun -N2 yes | head -1; exit ${PIPESTATUS[0]}");
     assert_eq!((ran.status, &*ran.stdout, &*ran.stderr), (141, "y\n", ""));
     assert!(cluster.err("srun echo lost >/dev/full").contains("No space left on device"));
+    let task = "sh -c 'echo lost; sleep 0.2; echo lost; echo >>survived'";
+    let said =
+        cluster.run(&format!("ln -s /dev/full 0; srun {task} >/dev/full; srun -l -o %t {task}")).stderr;
+    assert_eq!((said.matches("No space left on device").count(), &*cluster.read("survived")), (2, "\n\n"));
 }
 
 /// A person at a terminal.

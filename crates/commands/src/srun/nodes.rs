@@ -21,6 +21,8 @@ pub struct Nodes {
     unfinished: usize,
     links: BTreeMap<LinkId, Link>,
     arrivals: LinkId,
+    /// The next round starts after it, so that every node gets its turn when the reader is slow.
+    last_heard: LinkId,
     /// What a node has to be told that calls in late.
     missed: Vec<ToSupervisor>,
 }
@@ -52,7 +54,15 @@ impl Nodes {
         let state = |node| if live.contains(node) { State::Awaited } else { State::Over };
         let states: Vec<State> = step.layout.node_names().map(state).collect();
         let awaited = states.iter().filter(|&&state| state == State::Awaited).count();
-        Self { states, awaited, unfinished: awaited, links: BTreeMap::new(), arrivals: 0, missed: Vec::new() }
+        Self {
+            states,
+            awaited,
+            unfinished: awaited,
+            links: BTreeMap::new(),
+            arrivals: 0,
+            last_heard: 0,
+            missed: Vec::new(),
+        }
     }
 
     pub fn are_all_over(&self) -> bool {
@@ -74,7 +84,8 @@ impl Nodes {
 
     /// Each connection, and whether its node is known.
     pub fn links(&self) -> impl Iterator<Item = (LinkId, &Channel, bool)> {
-        self.links.iter().map(|(&id, link)| (id, &link.channel, link.node.is_some()))
+        let links = self.links.range(self.last_heard + 1..).chain(self.links.range(..=self.last_heard));
+        links.map(|(&id, link)| (id, &link.channel, link.node.is_some()))
     }
 
     pub fn admit(&mut self, doors: &Doors, door: usize) -> io::Result<()> {
@@ -98,6 +109,7 @@ impl Nodes {
     /// What a node has said, and whether it has hung up before it was done.
     pub fn hear(&mut self, id: LinkId) -> Option<(usize, Vec<ToSrun>, bool)> {
         let link = self.links.get_mut(&id)?;
+        self.last_heard = id;
         let (messages, open) = link.channel.receive::<ToSrun>();
         for message in &messages {
             match *message {

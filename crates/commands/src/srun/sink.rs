@@ -37,8 +37,7 @@ pub struct Sink {
 }
 
 struct Writer {
-    /// `None` once it has failed.
-    files: [Option<File>; 3],
+    files: [File; 3],
     pieces: Receiver<Piece>,
     unwritten: Arc<AtomicUsize>,
     post: Post,
@@ -46,7 +45,7 @@ struct Writer {
 
 impl Sink {
     pub fn new(output: File, error: File, post: Post) -> io::Result<Self> {
-        let files = [output, error, duplicate(io::stderr())?].map(Some);
+        let files = [output, error, duplicate(io::stderr())?];
         let ((sender, pieces), unwritten) = (channel(), Arc::new(AtomicUsize::new(0)));
         let idle = Some(Writer { files, pieces, unwritten: unwritten.clone(), post });
         Ok(Self { gathered: Vec::new(), unwritten, pieces: sender, idle, thread: None })
@@ -62,7 +61,9 @@ impl Sink {
     }
 
     pub fn is_full(&self) -> bool {
-        self.unwritten.load(Ordering::SeqCst) >= FULL_BYTES
+        self.unwritten.load(Ordering::SeqCst)
+            + self.gathered.iter().map(|(_, text)| text.len()).sum::<usize>()
+            >= FULL_BYTES
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
@@ -87,14 +88,14 @@ impl Sink {
 }
 
 impl Writer {
+    /// A failure is told once, and later output is still tried: a full disk may be freed.
     fn run(mut self) {
+        let mut has_failed = [false, false, true];
         for (target, text) in self.pieces {
-            let file = &mut self.files[target as usize];
-            if let Some(Err(error)) = file.as_mut().map(|file| write(file, &text)) {
-                *file = None;
-                if target != Target::Own {
-                    self.post.send(Event::WriteFailed(error));
-                }
+            if let Err(error) = write(&mut self.files[target as usize], &text)
+                && !std::mem::replace(&mut has_failed[target as usize], true)
+            {
+                self.post.send(Event::WriteFailed(error));
             }
             let before = self.unwritten.fetch_sub(text.len(), Ordering::SeqCst);
             if before >= FULL_BYTES && before - text.len() < FULL_BYTES {

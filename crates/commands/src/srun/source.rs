@@ -41,11 +41,12 @@ impl Source {
 fn spawn(mut file: File, post: Post) -> io::Result<Sender<()>> {
     let (sender, requests) = channel();
     std::thread::Builder::new().spawn(move || {
-        let mut chunk = vec![0; CHUNK_BYTES];
+        let (mut chunk, was_terminal) = (vec![0; CHUNK_BYTES], file.is_terminal());
         loop {
             match read(&mut file, &mut chunk) {
                 Ok(0) => return post.send(Event::Input(None)),
                 Ok(length) => post.send(Event::Input(Some(chunk[..length].into()))),
+                Err(_) if was_terminal => return post.send(Event::Input(None)),
                 Err(error) => return post.send(Event::ReadFailed(error)),
             }
             if requests.recv().is_err() {

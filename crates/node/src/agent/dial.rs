@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_config::Config;
-use muster_wire::tls::{Credentials, any_name};
+use muster_wire::tls::{Credentials, any_name, explain};
 use rustls::ClientConfig;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -65,5 +65,5 @@ impl Dialler {
 async fn connect(address: (&str, u16), tls: Arc<ClientConfig>) -> io::Result<Connection> {
     let socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
-    TlsConnector::from(tls).connect(any_name(), socket).await
+    TlsConnector::from(tls).connect(any_name(), socket).await.map_err(explain)
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use muster_model::Seconds;
 use muster_wire::link::{Hello, Order, Registration, Report, Role};
-use muster_wire::{PROTOCOL_VERSION, frame};
+use muster_wire::{PROTOCOL_VERSION, frame, tls};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
@@ -108,7 +108,7 @@ async fn listen(
     loop {
         let next = timeout(patience, frame::receive(&mut reader, frame::MOST_BYTES)).await;
         let next = next.map_err(|_| io::Error::other("heartbeats go unanswered"))?;
-        match next?.ok_or_else(|| io::Error::other("it hung up"))? {
+        match next.map_err(tls::explain)?.ok_or_else(|| io::Error::other("it hung up"))? {
             Order::Refused(reason) => {
                 return Err(io::Error::other(format!("it refused this node: {reason}")));
             }

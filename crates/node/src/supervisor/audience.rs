@@ -2,9 +2,8 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
-use std::os::fd::AsFd;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{self, UnixStream};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use muster_model::Uid;
@@ -12,6 +11,7 @@ use muster_wire::identity::peer_of;
 use muster_wire::tasks::{Callback, Channel, Greeting, ToSrun, ToSupervisor};
 use muster_wire::tls::Credentials;
 use nix::poll::{PollFd, PollTimeout, poll};
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr};
 
 use super::assignment::Assignment;
 use super::running::{Source, Watches};
@@ -129,19 +129,26 @@ impl Audience {
 }
 
 fn reach(callback: &Callback, assignment: &Assignment<'_>, patience: Duration) -> io::Result<Channel> {
-    let nearby = net::SocketAddr::from_abstract_name(callback.socket.as_bytes())
-        .and_then(|address| UnixStream::connect_addr(&address));
+    let nearby = connect_nearby(&callback.socket);
     let is_owners = |(uid, _)| uid == assignment.job().owner.uid || uid == Uid::ROOT;
     match (nearby, callback.port) {
         (Ok(socket), _) if peer_of(&socket).is_ok_and(is_owners) => Channel::local(socket),
         (_, Some(port)) => {
             let credentials = Credentials::from_secret(&callback.secret)?;
-            let connected = connect(&callback.host, port, assignment.controller);
+            let connected = assignment.owner.act(|| connect(&callback.host, port, assignment.controller));
             let channel = connected.and_then(|socket| Channel::dialled(socket, &credentials, patience));
             channel.map_err(|cause| io::Error::other(format!("{} port {port}: {cause}", callback.host)))
         }
         (_, None) => Err(io::Error::other("it is not listening")),
     }
+}
+
+/// It fails where a listener that takes no calls would keep it waiting.
+fn connect_nearby(name: &str) -> io::Result<UnixStream> {
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    let end = socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
+    socket::connect(end.as_raw_fd(), &UnixAddr::new_abstract(name.as_bytes())?)?;
+    Ok(end.into())
 }
 
 fn connect(host: &str, port: u16, controller: IpAddr) -> io::Result<TcpStream> {

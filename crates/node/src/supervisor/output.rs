@@ -1,7 +1,7 @@
 //! The tasks' output, where it passes through the supervisor: to `srun`, or to a file with labels.
 
 use std::fs::File;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
 use std::rc::Rc;
 
@@ -28,20 +28,28 @@ pub struct Tap {
 }
 
 pub struct Outputs<'a> {
-    assignment: &'a Assignment<'a>,
+    courier: Courier<'a>,
     /// Each with the start of a line whose end has not come. A closed one leaves a gap, so positions last.
     taps: Vec<Option<(Tap, Vec<u8>)>>,
     open: usize,
     /// Where the next round starts, so that every task gets its turn when `srun` is slow.
     turn: usize,
     chunk: Vec<u8>,
+}
+
+/// Takes text to where it goes.
+struct Courier<'a> {
+    assignment: &'a Assignment<'a>,
     total_tasks: u32,
+    /// A file that fails is told of once, and is tried again: a full disk may be freed.
+    has_complained: bool,
 }
 
 impl<'a> Outputs<'a> {
     pub fn new(assignment: &'a Assignment<'a>) -> Self {
         let total_tasks = assignment.brief.step.layout.tasks();
-        Self { assignment, taps: Vec::new(), open: 0, turn: 0, chunk: Vec::new(), total_tasks }
+        let courier = Courier { assignment, total_tasks, has_complained: false };
+        Self { courier, taps: Vec::new(), open: 0, turn: 0, chunk: Vec::new() }
     }
 
     pub fn add(&mut self, tap: Tap) {
@@ -77,28 +85,25 @@ impl<'a> Outputs<'a> {
         let Some((tap, pending)) = &mut self.taps[position] else { return false };
         self.turn = position + 1;
         self.chunk.resize(CHUNK_BYTES, 0);
-        let delivered = match (&*tap.source).read(&mut self.chunk) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
+        match (&*tap.source).read(&mut self.chunk) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             // A terminal's master gives an error where a pipe gives its end.
-            Ok(0) | Err(_) => false,
+            Ok(0) | Err(_) => self.close(position, audience),
             Ok(length) => {
                 pending.extend(&self.chunk[..length]);
-                let ready = ready_length(pending, self.assignment, self.total_tasks);
-                deliver(tap, &pending[..ready], self.assignment, self.total_tasks, audience)
-                    .then(|| drop(pending.drain(..ready)))
-                    .is_some()
+                let ready = self.courier.ready_length(pending);
+                self.courier.deliver(tap, &pending[..ready], audience);
+                pending.drain(..ready);
+                return true;
             }
-        };
-        if !delivered {
-            self.close(position, audience);
         }
-        delivered
+        false
     }
 
     fn close(&mut self, position: usize, audience: &mut Audience) {
         if let Some((tap, pending)) = self.taps[position].take() {
             self.open -= 1;
-            deliver(&tap, &pending, self.assignment, self.total_tasks, audience);
+            self.courier.deliver(&tap, &pending, audience);
         }
     }
 
@@ -109,37 +114,36 @@ impl<'a> Outputs<'a> {
     }
 }
 
-/// An unfinished line is held back only where it could be mixed with another task's, or needs a label.
-fn ready_length(pending: &[u8], assignment: &Assignment<'_>, total_tasks: u32) -> usize {
-    let tasks = &assignment.tasks;
-    let by_line = tasks.label || (total_tasks > 1 && !tasks.unbuffered && tasks.terminal.is_none());
-    let unfinished = || pending.iter().rev().take_while(|&&byte| byte != b'\n').count();
-    pending.len() - by_line.then(unfinished).filter(|&length| length < LONGEST_LINE_BYTES).unwrap_or(0)
-}
+impl Courier<'_> {
+    /// An unfinished line is held back only where it could be mixed with another task's, or needs a label.
+    fn ready_length(&self, pending: &[u8]) -> usize {
+        let tasks = &self.assignment.tasks;
+        let by_line = tasks.label || (self.total_tasks > 1 && !tasks.unbuffered && tasks.terminal.is_none());
+        let unfinished = || pending.iter().rev().take_while(|&&byte| byte != b'\n').count();
+        pending.len() - by_line.then(unfinished).filter(|&length| length < LONGEST_LINE_BYTES).unwrap_or(0)
+    }
 
-/// Whether it went well. A file that fails is reported, and its task then finds the pipe closed.
-fn deliver(
-    tap: &Tap,
-    text: &[u8],
-    assignment: &Assignment<'_>,
-    total_tasks: u32,
-    audience: &mut Audience,
-) -> bool {
-    if text.is_empty() {
-        return true;
+    fn deliver(&mut self, tap: &Tap, text: &[u8], audience: &mut Audience) {
+        match &tap.file {
+            _ if text.is_empty() => {}
+            None => audience.tell_all(&ToSrun::Output(tap.rank, tap.stream, text.into())),
+            Some(file) => {
+                if let Err(error) = self.write(file, tap.rank, text)
+                    && !std::mem::replace(&mut self.has_complained, true)
+                {
+                    let complaint = format!("cannot write the output of task {}: {error}", tap.rank);
+                    audience.tell_all(&ToSrun::Notice(complaint.into()));
+                }
+            }
+        }
     }
-    let Some(file) = &tap.file else {
-        audience.tell_all(&ToSrun::Output(tap.rank, tap.stream, text.into()));
-        return true;
-    };
-    let mut labelled = Vec::new();
-    if assignment.tasks.label {
-        label_lines(&mut labelled, text, tap.rank, total_tasks);
+
+    /// As the owner, so that quotas hold.
+    fn write(&self, mut file: &File, rank: u32, text: &[u8]) -> io::Result<()> {
+        let mut labelled = Vec::new();
+        if self.assignment.tasks.label {
+            label_lines(&mut labelled, text, rank, self.total_tasks);
+        }
+        self.assignment.owner.act(|| file.write_all(if labelled.is_empty() { text } else { &labelled }))
     }
-    // As the owner, so that quotas hold.
-    let written =
-        assignment.owner.act(|| (&**file).write_all(if labelled.is_empty() { text } else { &labelled }));
-    let complain =
-        |error| ToSrun::Notice(format!("cannot write the output of task {}: {error}", tap.rank).into());
-    written.map_err(|error| audience.tell_all(&complain(error))).is_ok()
 }

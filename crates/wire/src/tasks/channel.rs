@@ -17,6 +17,7 @@ use crate::tls::{Credentials, any_name};
 
 /// One call reads no more than this, so that a busy peer cannot starve the others.
 const MOST_READ_BYTES: usize = 256 << 10;
+const LEAST_READ_BYTES: usize = 1 << 10;
 const MOST_MESSAGE_BYTES: usize = 256 << 20;
 const HEADER_BYTES: usize = 4;
 /// With the kernel's nine probes, a host that has vanished is noticed in under three minutes.
@@ -28,6 +29,8 @@ pub struct Channel {
     tls: Option<Box<Connection>>,
     inbound: Queue,
     outbound: Queue,
+    /// A write has failed. What the peer had sent can still be read.
+    is_broken: bool,
 }
 
 #[derive(Default)]
@@ -65,7 +68,7 @@ impl Channel {
 
     fn new(socket: OwnedFd, tls: Option<Connection>) -> Self {
         let (inbound, outbound) = Default::default();
-        Self { socket: socket.into(), tls: tls.map(Box::new), inbound, outbound }
+        Self { socket: socket.into(), tls: tls.map(Box::new), inbound, outbound, is_broken: false }
     }
 
     pub fn is_remote(&self) -> bool {
@@ -86,7 +89,7 @@ impl Channel {
     pub fn interest(&self, reading: bool) -> PollFlags {
         let mut flags = PollFlags::empty();
         flags.set(PollFlags::POLLIN, reading);
-        flags.set(PollFlags::POLLOUT, self.backlog() > 0);
+        flags.set(PollFlags::POLLOUT, self.backlog() > 0 && !self.is_broken);
         flags
     }
 
@@ -95,7 +98,7 @@ impl Channel {
         while self.backlog() > 0 {
             match self.write_some() {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                other => other?,
+                other => other.inspect_err(|_| self.is_broken = true)?,
             }
         }
         Ok(())
@@ -133,6 +136,7 @@ impl Channel {
     /// `Ok(false)` at the end of the stream.
     fn fill(&mut self) -> io::Result<bool> {
         let inbound = self.inbound.tail();
+        inbound.reserve(LEAST_READ_BYTES);
         let Some(tls) = &mut self.tls else {
             let read = (&self.socket).take(MOST_READ_BYTES as u64).read_to_end(inbound)?;
             return Ok(read == MOST_READ_BYTES);

@@ -32,6 +32,7 @@ use crate::cli::{Error, Result};
 const WATCH_AFTER: Duration = Duration::from_millis(200);
 /// Once the controller has said that the step is over, a node that stays silent for this long is gone.
 const LAST_SILENCE: Duration = Duration::from_secs(3);
+const ONLOOKER_PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy)]
 pub struct Manner {
@@ -77,7 +78,9 @@ pub struct Session {
     abort_exit: Option<Exit>,
     /// Set to leave at once with this status.
     leaving: Option<Exit>,
-    /// Why output was lost.
+    /// When to stop waiting: for a step that a signal has ended, or for the first word to an onlooker.
+    patience: Option<Instant>,
+    /// Why input or output was lost.
     loss: Option<Error>,
 }
 
@@ -95,7 +98,8 @@ enum Ready {
     Signals,
     Inbox,
     Door(usize),
-    Link(LinkId),
+    /// With whether its node is known.
+    Link(LinkId, bool),
 }
 
 impl Manner {
@@ -139,6 +143,7 @@ impl Session {
             least_exit: Exit::SUCCESS,
             abort_exit: None,
             leaving: None,
+            patience: manner.onlooker.then(|| Instant::now() + ONLOOKER_PATIENCE),
             loss: None,
             manner,
             job,
@@ -204,7 +209,8 @@ impl Session {
         let has_room = !self.sink.is_full();
         let links = self.nodes.links().filter_map(|(id, channel, is_known)| {
             let interest = channel.interest(has_room || !is_known);
-            (!interest.is_empty()).then(|| (PollFd::new(channel.as_fd(), interest), Ready::Link(id)))
+            (!interest.is_empty())
+                .then(|| (PollFd::new(channel.as_fd(), interest), Ready::Link(id, is_known)))
         });
         let (mut descriptors, meanings): (Vec<_>, Vec<_>) = own.into_iter().chain(doors).chain(links).unzip();
         match poll(&mut descriptors, self.timeout()) {
@@ -218,8 +224,10 @@ impl Session {
 
     fn timeout(&self) -> PollTimeout {
         let watch = if let Watch::From(at) = self.watch { Some(at) } else { self.deadline_of_silence() };
-        let Some(first) =
-            [watch, self.tally.deadline(), self.mpi_deadline(), self.tell_at].into_iter().flatten().min()
+        let Some(first) = [watch, self.tally.deadline(), self.mpi_deadline(), self.tell_at, self.patience]
+            .into_iter()
+            .flatten()
+            .min()
         else {
             return PollTimeout::NONE;
         };
@@ -238,7 +246,8 @@ impl Session {
             Ready::Signals => self.signals.next_wish().into_iter().for_each(|wish| self.grant(wish)),
             Ready::Inbox => self.inbox.take().into_iter().for_each(|event| self.note(event)),
             Ready::Door(door) => self.nodes.admit(&self.doors, door)?,
-            Ready::Link(id) => {
+            Ready::Link(_, true) if self.sink.is_full() => {}
+            Ready::Link(id, _) => {
                 let Some((node, messages, is_lost)) = self.nodes.hear(id) else { return Ok(()) };
                 let is_over = is_lost || matches!(messages.last(), Some(ToSrun::Done(_)));
                 messages.into_iter().for_each(|message| self.heed(node, message));
@@ -279,6 +288,7 @@ impl Session {
         rules.kill_on_bad_exit = rules.kill_on_bad_exit.or(greeting.kill_on_bad_exit.then_some(true));
         rules.wait = rules.wait.or(Some(Duration::from_secs(greeting.wait_time.0.into())));
         self.kill_wait = greeting.kill_wait.0;
+        self.patience.take_if(|_| self.manner.onlooker);
     }
 
     fn show(&mut self, rank: u32, stream: Stream, text: &[u8]) {
@@ -305,7 +315,7 @@ impl Session {
             Event::ReadFailed(cause) => {
                 self.abort(Error::new("Unable to read the tasks' input").because(cause))
             }
-            Event::WriteFailed(cause) => self.abort(lost_output(cause)),
+            Event::WriteFailed(cause) => self.lose_output(lost_output(cause)),
             Event::Drained => {}
             Event::StepEnded(fault) => {
                 fault
@@ -328,6 +338,9 @@ impl Session {
         }
         if self.tell_at.is_some_and(|at| Instant::now() >= at) {
             self.tell_failures();
+        }
+        if self.patience.is_some_and(|at| Instant::now() >= at) {
+            self.lose_patience();
         }
         let doom = self.tally.take_doom(Instant::now()).filter(|_| !self.is_ending && !self.manner.onlooker);
         doom.into_iter().for_each(|doom| self.carry_out(doom));

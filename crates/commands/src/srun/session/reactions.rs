@@ -69,6 +69,22 @@ impl Session {
         }
     }
 
+    /// A reader that has left ends the step, as SIGPIPE would. A full disk must not cost a long run its life.
+    pub(super) fn lose_output(&mut self, error: Error) {
+        if error.is_silent() {
+            return self.abort(error);
+        }
+        error.to_string().lines().for_each(|line| self.complain(line));
+        self.least_exit = Exit::Code(1);
+    }
+
+    pub(super) fn lose_patience(&mut self) {
+        if self.manner.onlooker {
+            return self.abort(Error::new(format!("No node of {} has answered", self.step_name())));
+        }
+        self.grant(Wish::Leave(Signal::SIGTERM));
+    }
+
     pub(super) fn abort(&mut self, error: Error) {
         self.leaving = self.manner.onlooker.then_some(Exit::Code(error.status()));
         self.loss.get_or_insert(error);
@@ -95,6 +111,8 @@ impl Session {
                     _ => self.inform("forcing job termination"),
                 }
                 self.end_step(signal);
+                let grace = Duration::from_secs(self.kill_wait.into()) + super::LAST_SILENCE;
+                self.patience.get_or_insert(Instant::now() + grace);
             }
             Wish::Leave(signal) => {
                 self.nodes.tell_all(ToSupervisor::Terminate(Signal::SIGKILL as i32));
