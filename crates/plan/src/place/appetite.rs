@@ -93,7 +93,8 @@ impl Appetite {
         let default = per_gpu.map(Memory::PerGpu).or(partition.default_memory).or(config.default_memory);
         let socket_tasks = resources.tasks_per_socket.filter(|_| ask.slots.or(ask.slots_per_node).is_none());
         let socket_tasks = socket_tasks.unwrap_or(0).saturating_mul(resources.sockets_per_node.unwrap_or(1));
-        let default_order = if config.select.block_cores { CpuOrder::Block } else { CpuOrder::Cyclic };
+        let packed = config.select.block_cores || resources.tasks_per_node.is_some();
+        let default_order = if packed { CpuOrder::Block } else { CpuOrder::Cyclic };
         Self {
             partition: id,
             cpu: CpuNeed {
@@ -109,7 +110,11 @@ impl Appetite {
             bundle: ask.bundle,
             tasks_per_socket: resources.tasks_per_socket,
             socket_order: resources.distribution.sockets.unwrap_or(default_order),
-            unit: if sharing == Sharing::Exclusive { SelectUnit::Linear } else { unit },
+            unit: if [sharing, resources.sharing].contains(&Sharing::Exclusive) {
+                SelectUnit::Linear
+            } else {
+                unit
+            },
             overcommit: resources.overcommit,
             sharing,
             depth,
@@ -286,7 +291,10 @@ pub(super) fn tasks_per_core(machine: &Machine, resources: &Resources) -> Option
 fn sharing(wish: Sharing, policy: OverSubscribe, unit: SelectUnit) -> (Sharing, u32) {
     match (policy, wish) {
         (OverSubscribe::Exclusive, _) => (Sharing::Exclusive, 1),
-        (OverSubscribe::Force(depth @ 2..), Sharing::Unstated | Sharing::Oversubscribe)
+        (
+            OverSubscribe::Force(depth @ 2..),
+            Sharing::Unstated | Sharing::Oversubscribe | Sharing::Exclusive,
+        )
         | (OverSubscribe::Yes(depth @ 2..), Sharing::Oversubscribe) => (Sharing::Oversubscribe, depth.into()),
         _ if unit == SelectUnit::Linear => (Sharing::Exclusive, 1),
         (_, Sharing::Oversubscribe) => (Sharing::Unstated, 1),

@@ -218,11 +218,11 @@ impl Ask {
 
     fn check_plane(&self, resources: &Resources) -> Result<(), Unfit> {
         let (Some(NodeOrder::Plane(size)), Some(nodes), Some(tasks)) =
-            (resources.distribution.nodes, self.nodes, resources.tasks)
+            (resources.distribution.nodes, resources.nodes, resources.tasks)
         else {
             return Ok(());
         };
-        if u64::from(nodes.min - 1) * u64::from(size) < tasks.into() {
+        if tasks < nodes.min || u64::from(nodes.min - 1) * u64::from(size) < tasks.into() {
             return Ok(());
         }
         let detail = format!("{tasks} tasks in planes of {size} do not reach all of {} nodes", nodes.min);

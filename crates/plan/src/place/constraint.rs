@@ -37,6 +37,11 @@ enum Operator {
 }
 
 impl Constraint {
+    /// The sum of its counts, which is how many nodes a job gets that does not say.
+    pub fn counted_nodes(&self) -> u32 {
+        self.counts.iter().fold(0, |sum, of| sum.saturating_add(of.count))
+    }
+
     /// `option` names the expression in a refusal.
     pub fn parse(machine: &Machine, option: &str, text: &str) -> Result<Self, Unfit> {
         if text.len() > LONGEST {

@@ -4,6 +4,8 @@ use std::array;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use smallvec::SmallVec;
+
 use super::deal::sum;
 use super::fabric::Fabric;
 use super::node_set::Region;
@@ -37,6 +39,9 @@ impl<'a> Search<'a, '_> {
             return Some(loose);
         }
         let count = loose.len() as u32;
+        if count == self.candidates.count_common(self.choice) {
+            return Some(loose);
+        }
         let goal = goal.within(count.min(goal.want), count)?;
         let heaviest =
             self.tiers.iter().rposition(|tier| loose.iter().any(|offer| tier.contains(offer.from.node)))?;
@@ -162,7 +167,7 @@ fn segment(nodes: &[Offer<Spot>]) -> Offer<Vec<Offer<Spot>>> {
 }
 
 fn leaves_used(fabric: &Fabric, nodes: &Nodes) -> usize {
-    let mut leaves: smallvec::SmallVec<[usize; 16]> =
+    let mut leaves: SmallVec<[usize; 16]> =
         nodes.iter().map(|offer| fabric.leaf_of(offer.from.node)).collect();
     leaves.sort_unstable();
     leaves.dedup();

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use muster_config::PartitionConfig;
 use muster_model::{GresBinding, LicenseCount, Memory, NodeRange, Resources, Uid};
 
-use super::appetite::Appetite;
+use super::appetite::{Appetite, amount};
 use super::ask::Ask;
 use super::class::Class;
 use super::constraint::Constraint;
@@ -203,7 +203,7 @@ impl Lack {
             Want::Memory => most(format!("{needs}M of memory"), "M"),
             Want::MemoryLimit => limit(format!("{needs}M of memory"), &format!("MaxMemPerNode={has}")),
             Want::CpusForMemory => {
-                let each = appetite.max_memory.map(super::appetite::amount).unwrap_or_default().0;
+                let each = appetite.max_memory.map(amount).unwrap_or_default().0;
                 most(format!("{needs} CPUs for its memory at MaxMemPerCPU={each}"), "")
             }
             Want::Quota => match partition

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use muster_model::Uid;
 use smallvec::SmallVec;
@@ -215,25 +216,34 @@ impl<'a> Search<'a, '_> {
     pub fn nodes(self, region: &'a Region) -> impl Iterator<Item = NodeId> {
         let pivot = self.shape.required.first().map_or(0, |node| node.index());
         let passes = [(true, true), (true, false), (false, true), (false, false)].into_iter();
-        let passes = passes.filter(move |&(first, onwards)| {
-            (!first || self.wishes.fill_first.is_some()) && (onwards || pivot > 0)
-        });
+        let passes = passes.filter(move |&(_, onwards)| onwards || pivot > 0);
         let pass = move |tier: &'a Region, (first, onwards): (bool, bool)| {
             let (a, b) = (tier.span(), region.span());
-            (a.start.max(b.start)..a.end.min(b.end)).flat_map(move |index| {
-                let mut word = self.allowed(index);
-                if word != 0 {
-                    let hinted = self.wishes.fill_first.map_or(0, |nodes| nodes.word(index));
-                    let later = u64::MAX.unbounded_shl(pivot.saturating_sub(index * 64) as u32);
-                    word &= if first { hinted } else { !hinted } & if onwards { later } else { !later };
-                    word &= tier.word(index) & region.word(index);
-                }
-                members(index, word)
+            self.words(a.start.max(b.start)..a.end.min(b.end), first).flat_map(move |(index, word)| {
+                let later = u64::MAX.unbounded_shl(pivot.saturating_sub(index * 64) as u32);
+                members(
+                    index,
+                    word & tier.word(index) & region.word(index) & if onwards { later } else { !later },
+                )
             })
         };
         let all =
             self.tiers.iter().flat_map(move |tier| passes.clone().flat_map(move |which| pass(tier, which)));
         all.filter(move |node| self.shape.required.binary_search(node).is_err())
+    }
+
+    /// The words in `span` that have allowed nodes: of those to fill `first`, or of the others.
+    /// Most words of a large machine are empty, so this loop is kept tight.
+    fn words(&self, span: Range<usize>, first: bool) -> impl Iterator<Item = (usize, u64)> + use<'a> {
+        let hint = self.wishes.fill_first.map_or(&[][..], NodeSet::words);
+        let end = if first { span.end.min(hint.len()) } else { span.end };
+        let pairs =
+            self.candidates.words().iter().zip(self.choice.words()).enumerate().take(end).skip(span.start);
+        pairs.filter_map(move |(index, (candidates, choice))| {
+            let allowed = Some(candidates & choice).filter(|&word| word != 0)?;
+            let hinted = hint.get(index).copied().unwrap_or(0);
+            Some((index, allowed & if first { hinted } else { !hinted })).filter(|&(_, word)| word != 0)
+        })
     }
 
     pub fn offer(&self, node: NodeId, slots: Option<u32>) -> Option<Offer<Spot>> {

@@ -11,6 +11,7 @@ use super::ask::{Ask, GresNeed, node_names};
 use super::constraint::Constraint;
 use super::deal::{fill, hand, level, ranks, sum};
 use super::machine::Machine;
+use super::node_set::NodeSet;
 use super::pick::{Chosen, Goal, Measures, Offer, SLOTS};
 use super::refusal::{
     INVALID_GRES, INVALID_NODE_COUNT, NO_MEMORY, TOO_MANY_CPUS, UNAVAILABLE, Unfit, so_many,
@@ -160,8 +161,8 @@ fn each_node(
     ask: &Ask,
     fit: StepFit,
 ) -> EachNode {
-    let whole =
-        allocation.sharing == Sharing::Exclusive || machine.config().select.unit == SelectUnit::Linear;
+    let whole = [allocation.sharing, job.sharing].contains(&Sharing::Exclusive)
+        || machine.config().select.unit == SelectUnit::Linear;
     let job_counts = || Ask::read(job).is_ok_and(|ask| ask.slots.or(ask.slots_per_node).is_some());
     match ask.slots_per_node {
         _ if fit.external_launcher => EachNode::Exactly(1),
@@ -195,7 +196,7 @@ fn node_order(
         let has = |choices: &[_]| {
             machine
                 .node_id(&share.node)
-                .is_some_and(|node| choices.iter().any(|choice: &super::NodeSet| choice.contains(node)))
+                .is_some_and(|node| choices.iter().any(|choice: &NodeSet| choice.contains(node)))
         };
         constraint.as_ref().is_none_or(|constraint| has(&constraint.choices))
     };

@@ -3,7 +3,7 @@
 use muster_model::{GresShare, IdSet, Memory, MiB, NodeShare, Text};
 
 use super::appetite::{CpuNeed, amount, gpus, times};
-use super::ask::{GresNeed, MOST_TASKS_PER_NODE};
+use super::ask::{GPU, GresNeed, MOST_TASKS_PER_NODE};
 use super::class::{Class, add_gres, cores_of, cpus_of};
 use super::deal::largest;
 use super::pick::{Measures, SLOTS};
@@ -145,7 +145,7 @@ impl<'a> Room<'a> {
                 let whole = self
                     .gres
                     .iter()
-                    .filter(|gres| *gres.name == *super::ask::GPU && need.whole_gres.contains(&gres.name));
+                    .filter(|gres| *gres.name == *GPU && need.whole_gres.contains(&gres.name));
                 gpus(need.gres, part) + whole.map(|gres| gres.count).sum::<u64>()
             }
         };

@@ -23,6 +23,8 @@ fn srun_lays_tasks_out_as_slurm_does() {
         ("-n12 --mem-per-cpu=3G", "111112222233"),
         ("-n5 -c3 -wa2", "22334"),
         ("-N5 -n2", "12"),
+        ("-N4 -n3 -mplane=2", "123"),
+        ("-N2-4 -n8 -c2 -mplane=2", "11223411"),
         ("-N2 -xa1", "23"),
         ("-N2 --exclusive", "12"),
         ("-N1-3 -c3 --exclusive", "112233"),

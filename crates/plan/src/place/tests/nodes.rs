@@ -16,6 +16,7 @@ fn jobs_get_whole_cores_and_no_more_tasks() {
         ("-n3 --threads-per-core=1", "h1:3:0-3,8-9:3"),
         ("-n3 --ntasks-per-core=1", "h1:3:0-3,8-9:6"),
         ("-n8 --ntasks-per-socket=4", "h1:8:0-3,8-11:8"),
+        ("--ntasks-per-node=4", "h1:4:0-3:4"),
         ("--mincpus=4", "h1:4:0-1,8-9:4"),
         ("-n40 -c2 -O", "h1:40:0-1:2"),
         ("--exclusive", "h1:16:0-15:16"),
@@ -85,7 +86,7 @@ fn partitions_set_how_cpus_are_shared() {
          PartitionName=whole Nodes=n OverSubscribe=EXCLUSIVE",
     );
     assert_eq!(site.of("whole").shares("-n1 -s"), "n:1:0-1:2");
-    let first = site.of("force").start("-n2");
+    let first = site.of("force").start("-n1 --exclusive");
     assert_eq!(site.of("no").nodes("-s"), "waits");
     assert_eq!(site.of("yes").nodes(""), "waits");
     site.of("force").start("");

@@ -96,6 +96,8 @@ fn the_quick_bounds_never_rule_out_a_placement() {
         let free = |claim: &Claim| site.ledger.free(claim.node);
         assert!((shape.min_nodes()..=shape.max_nodes()).contains(&(nodes.len() as u32)));
         assert!(nodes.iter().all(|claim| shape.fits_on(&site.machine, claim.node, &free(claim), site.user)));
+        let exact = |claim| shape.exact_room(&site.machine, claim, &site.ledger.free(claim), site.user);
+        assert!(nodes.iter().map(|claim| exact(claim.node)).sum::<u32>() >= shape.min_tasks());
         let gpus = || nodes.iter().map(|claim| site.machine.gpus_free(claim.node, &claim.amounts));
         assert!(gpus().all(|gpus| gpus >= shape.least_gpus()) && gpus().sum::<u32>() >= shape.min_gpus());
         assert!(nodes.iter().all(|claim| !shape.whole_nodes() || site.ledger.is_idle(claim.node)));
