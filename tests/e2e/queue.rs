@@ -53,6 +53,7 @@ fn squeue_filters_sorts_and_folds() {
             ("squeue -hn FIRST,nothing -O 'name:.6|,minmemory:0|,timelimit:'", "first|500M|30:00"),
             ("squeue -h --me -t r -w n1 -L lic -p main -o %i", "1"),
             ("squeue -h --notme", ""),
+            ("squeue -hj ''", ""),
             ("squeue -hj4 -o %E", "afterok:1(unfulfilled)"),
             ("squeue -h --start -o '%i %Y' | head -n1", "2 n1"),
             ("squeue -hs -o '%i %N'", "1.batch n1"),
@@ -125,6 +126,12 @@ fn scontrol_shows_records() {
         &["Reason=Resources", " NodeList= SchedNodeList=n1 ", "TimeLimit=1-02:00:00"],
     );
     has("scontrol show job 3_4", &["JobId=3 ArrayJobId=3 ArrayTaskId=4 ArrayTaskThrottle=2 JobName=sweep"]);
+    has("scontrol show job 3_4", &["/work/slurm-3_4.out"]);
+    let strided = cluster.submit("-H -a 1-7:2 -o %J-%%n-%x", "true");
+    has(
+        &format!("scontrol show job {strided}"),
+        &["ArrayTaskId=1,3,5,7 ", "NumNodes=1-1 ", "/work/%J-%n-wrap\n"],
+    );
     has("scontrol show step 1", &["StepId=1.batch"]);
     has(
         "scontrol show node n[1,3]",

@@ -116,6 +116,15 @@ fn wait_succeeds_only_for_a_completed_job() {
 }
 
 #[test]
+fn a_held_singleton_takes_its_turn_when_released() {
+    let cluster = Cluster::start(SMALL);
+    let [first, second] = ["-H -d singleton"; 2].map(|options| cluster.submit(options, "true"));
+    assert_eq!(cluster.field(&first, "Dependency"), "singleton(unfulfilled)");
+    cluster.out(&format!("scontrol release {first}; muster wait {first}"));
+    cluster.out(&format!("scontrol release {second}; muster wait {second}"));
+}
+
+#[test]
 fn the_script_inherits_what_was_chosen() {
     let cluster = Cluster::start(SMALL);
     let seen = |options: &str, script: &str| {

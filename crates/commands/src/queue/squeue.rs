@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::process::ExitCode;
 
-use muster_model::{JobRef, JobState, Text};
+use muster_model::{JobId, JobRef, JobState, Text};
 use muster_wire::query::{JobFilter, Query};
 
 use super::format::Format;
@@ -123,9 +123,9 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
             if !options.awaits_list {
                 return Err(Error::new(format!("Unrecognized option: {}", operand.display())));
             }
-            // `squeue -j "$ID"` with ID unset must not pass every job off as that one.
+            // `squeue -j "$IDS"` with IDS unset lists nothing. One unknown job alone would be an error.
             if operand.is_empty() {
-                return Err(Error::new("Invalid job id: ").because("the list of jobs is empty"));
+                options.filter.selection.jobs.extend([JobId(0); 2].map(JobRef::from));
             }
             options.name_jobs(&operand)?;
         }

@@ -57,6 +57,9 @@ impl Core {
     fn set_hold(&mut self, pick: &Pick, hold: Option<Hold>) {
         let id = self.isolate(pick.id, pick.tasks.as_ref());
         self.emit_for(id, JobEvent::Held(hold));
+        if let Some(job) = self.job(id) {
+            self.free_singleton(&job);
+        }
         self.gate(id);
     }
 

@@ -233,6 +233,10 @@ impl Core {
         let Some(first) = self.state.index().first_namesake(like).and_then(|id| self.state.job(id)) else {
             return;
         };
+        // As in Slurm, a held job's turn is looked at on its release. Parts of an array can be released alone.
+        if first.hold.is_some() && first.array.is_none() {
+            return;
+        }
         let is_singleton = |&position: &u32| open_condition(first, position) == Some(&Condition::Singleton);
         let (id, positions) = (first.id, first.unmet.iter().map(|&(position, _)| position));
         for position in positions.filter(is_singleton).collect::<Vec<_>>() {

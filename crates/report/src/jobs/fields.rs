@@ -189,7 +189,9 @@ fn mail_user<'r>(row: &'r JobRow) -> Value<'r> {
 }
 
 fn mail_types<'r>(row: &'r JobRow) -> Value<'r> {
-    Value::list(row.job.spec.labels.mail_types.iter().map(|kind| match kind {
+    let mut kinds = row.job.spec.labels.mail_types.clone();
+    kinds.sort_by_key(|&kind| kind != MailType::ArrayTasks);
+    Value::list(kinds.iter().map(|kind| match kind {
         MailType::InvalidDependency => "INVALID_DEPEND",
         MailType::Begin => "BEGIN",
         MailType::End => "END",

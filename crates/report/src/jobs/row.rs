@@ -8,8 +8,8 @@ use foldhash::{HashMap, HashSet};
 use muster_config::OverSubscribe;
 use muster_model::variables::{FileContext, file_name};
 use muster_model::{
-    Allocation, Bytes, Condition, IndexSet, Job, JobKind, JobRef, JobState, Memory, MiB, NodeShare, Prospect,
-    Resources, Seconds, Sharing, Text, Time, TimeLimit, hostlist,
+    Allocation, ArrayPart, Bytes, Condition, IndexSet, Job, JobKind, JobRef, JobState, Memory, MiB,
+    NodeShare, Prospect, Resources, Seconds, Sharing, Text, Time, TimeLimit, hostlist,
 };
 use muster_wire::query::JobFilter;
 
@@ -129,7 +129,13 @@ impl<'a> JobRow<'a> {
 
     /// `1-9%2`, cut short as the query says.
     pub fn task_list(&self) -> Option<String> {
-        let mut list = self.task_set()?.to_string();
+        let tasks = self.task_set()?;
+        // Slurm spells out a short range with a stride.
+        let mut list = if tasks.len() <= 10 {
+            tasks.iter().collect::<IndexSet>().to_string()
+        } else {
+            tasks.to_string()
+        };
         let most = self.scope.filter.task_list_bytes as usize;
         if most > 0 && list.len() >= most {
             list.truncate(most.saturating_sub(4));
@@ -234,10 +240,13 @@ impl<'a> JobRow<'a> {
         for_tasks.max(asked.min_cpus_per_node.unwrap_or(1))
     }
 
-    /// `2`, or `2-4` for a job that is held or gave a number of its own, until it starts.
+    /// `2`, or `2-4` where Slurm prints a range: for a waiting job that gave a number, or is held and may take any.
     pub fn node_range(&self) -> Value<'static> {
         let nodes = self.sizes().nodes;
-        let most = self.asked().nodes.map(|range| range.max).or(self.job.hold.as_ref().map(|_| nodes));
+        let asked = self.asked();
+        let shaped = asked.tasks_per_node.or(asked.tasks_per_core).or(asked.tasks.and(asked.cpus_per_task));
+        let is_open = self.job.hold.is_some() && shaped.is_none();
+        let most = asked.nodes.map(|range| range.max).or(is_open.then_some(nodes));
         most.filter(|_| self.job.is_pending())
             .map_or(nodes.into(), |most| format!("{nodes}-{}", most.max(nodes)).into())
     }
@@ -319,11 +328,24 @@ impl<'a> JobRow<'a> {
             return Value::Missing;
         };
         if self.scope.filter.expand_paths {
-            name = file_name(&name, self.job, FileContext::batch(self.batch_host()));
+            name = self.file_name(&name);
         }
         Value::Path(
             self.job.spec.origin.work_dir.as_path().join(name.as_path()).into_os_string().into_vec().into(),
         )
+    }
+
+    /// Until it starts, what depends on the step or the node stays as written.
+    fn file_name(&self, pattern: &[u8]) -> Bytes {
+        if !self.job.is_pending() {
+            return file_name(pattern, self.job, FileContext::batch(self.batch_host()));
+        }
+        let array = self
+            .job
+            .array
+            .as_ref()
+            .map(|part| ArrayPart { array: part.array, tasks: self.task().into_iter().collect() });
+        file_name(&sparing_steps(pattern), &Job { array, ..self.job.clone() }, FileContext::batch(None))
     }
 
     /// What it has on each node. Neighbours with the same share a line.
@@ -337,6 +359,19 @@ impl<'a> JobRow<'a> {
         });
         Some(lines.collect())
     }
+}
+
+/// Doubles the `%` of `%J` and `%n`, so that they come out as they were written. A backslash does that already.
+fn sparing_steps(pattern: &[u8]) -> Vec<u8> {
+    let (mut spared, mut in_field) = (Vec::new(), false);
+    for &byte in pattern {
+        if in_field && matches!(byte, b'J' | b'n') && !pattern.contains(&b'\\') {
+            spared.push(b'%');
+        }
+        in_field = byte == b'%' && !in_field;
+        spared.push(byte);
+    }
+    spared
 }
 
 impl Sizes {

@@ -28,6 +28,8 @@ pub type Member = (&'static str, &'static str, As);
 pub enum As {
     /// Empty if it is missing.
     Text,
+    /// Empty too if it is `ALL`.
+    Allowed,
     /// Zero if it is missing. Of a range, the lowest.
     Number,
     Flag,
@@ -35,6 +37,8 @@ pub enum As {
     Optional,
     /// The same, with a missing number set to zero.
     Always,
+    /// The same, with a missing number infinite.
+    Limit,
     /// The same, for a length of time.
     Minutes,
     /// The items between these characters.
@@ -120,10 +124,12 @@ fn encode(value: Value, how: As) -> Json {
     let unlimited = value == Value::Unlimited;
     match how {
         As::Text => value.plain().into(),
+        As::Allowed => Some(value.plain()).filter(|list| list != "ALL").unwrap_or_default().into(),
         As::Number => value.number(0).unwrap_or(0).into(),
         As::Flag => value.number(0).is_some_and(|number| number != 0).into(),
         As::Optional => optional(value.number(0), unlimited),
         As::Always => optional(value.number(0).or(Some(0)), false),
+        As::Limit => optional(value.number(0), value.number(0).is_none()),
         As::Minutes => optional(value.number(0).map(|seconds| seconds / 60), unlimited),
         As::List(separators) => value.plain().split(separators).filter(|item| !item.is_empty()).collect(),
         As::Names => muster_model::hostlist::expand(&value.plain())

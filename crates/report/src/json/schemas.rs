@@ -1,6 +1,8 @@
 //! Which field fills which member. Members for features that Muster lacks are left out.
 
-use super::As::{Always, Exit, Flag, List, Minutes, Names, Number, Optional, OptionalPart, Part, Text};
+use super::As::{
+    Allowed, Always, Exit, Flag, Limit, List, Minutes, Names, Number, Optional, OptionalPart, Part, Text,
+};
 use super::{As, Member, Schema};
 
 const COMMAS: As = List(&[',']);
@@ -82,9 +84,9 @@ const JOB: &[Member] = &[
     ("submit_time", "SubmitTime", Always),
     ("suspend_time", "SuspendTime", Always),
     ("tasks", "NumTasks", Optional),
-    ("tasks_per_core", "NTPerCore", Optional),
+    ("tasks_per_core", "NTPerCore", Limit),
     ("tasks_per_node", "NTPerNode", Always),
-    ("tasks_per_socket", "NTPerSocket", Optional),
+    ("tasks_per_socket", "NTPerSocket", Limit),
     ("tasks_per_tres", "ntasks-per-gpu", Always),
     ("threads_per_core", "Threads", Optional),
     ("time_limit", "TimeLimit", Minutes),
@@ -160,12 +162,12 @@ const PARTITION: &[Member] = &[
     ("defaults.partition_memory_per_cpu", "DefMemPerCPU", Optional),
     ("defaults.partition_memory_per_node", "DefMemPerNode", Always),
     ("defaults.time", "DefaultTime", Minutes),
-    ("accounts.allowed", "AllowAccounts", Text),
+    ("accounts.allowed", "AllowAccounts", Allowed),
     ("accounts.deny", "DenyAccounts", Text),
     ("cpus.total", "TotalCPUs", Number),
     ("groups.allowed", "Groups", Text),
-    ("maximums.cpus_per_node", "MaxCPUsPerNode", Optional),
-    ("maximums.cpus_per_socket", "MaxCPUsPerSocket", Optional),
+    ("maximums.cpus_per_node", "MaxCPUsPerNode", Limit),
+    ("maximums.cpus_per_socket", "MaxCPUsPerSocket", Limit),
     ("maximums.nodes", "MaxNodes", Optional),
     ("maximums.over_time_limit", "OverTimeLimit", Optional),
     ("maximums.partition_memory_per_cpu", "MaxMemPerCPU", Optional),
@@ -179,7 +181,7 @@ const PARTITION: &[Member] = &[
     ("partition.state", "PartitionState", COMMAS),
     ("priority.job_factor", "PriorityJobFactor", Number),
     ("priority.tier", "PriorityTier", Number),
-    ("qos.allowed", "AllowQos", Text),
+    ("qos.allowed", "AllowQos", Allowed),
     ("qos.deny", "DenyQos", Text),
     ("suspend_time", "SuspendTime", Optional),
     ("timeouts.resume", "ResumeTimeout", Optional),
@@ -198,6 +200,7 @@ const GROUP: &[Member] = &[
     ("cpus.maximum", "CPUs", Part(1)),
     ("cpus.minimum", "CPUs", Part(0)),
     ("cpus.other", "CPUsState", Part(2)),
+    ("cpus.per_node.max", "MaxCPUsPerNode", Limit),
     ("cpus.total", "CPUsState", Part(3)),
     ("disk.maximum", "Disk", Part(1)),
     ("disk.minimum", "Disk", Part(0)),
