@@ -3,6 +3,7 @@
 mod command;
 #[cfg(test)]
 mod compatibility;
+pub mod dashed;
 mod error;
 mod help;
 mod option;

@@ -1,13 +1,13 @@
 //! The commands that show and change the queue and the machine.
 
-mod clock;
+pub(crate) mod clock;
 mod format;
 mod listing;
 mod scancel;
 mod scontrol;
 mod sinfo;
-mod squeue;
-mod table;
+pub(crate) mod squeue;
+pub(crate) mod table;
 mod why;
 
 use muster_model::{JobRef, ParseError, Text};
@@ -26,8 +26,8 @@ pub const COMMANDS: &[(&str, crate::Main)] = &[
 ];
 
 /// The reason given for every option that concerns other clusters.
-const NO_FEDERATION: &str = "a cluster stands alone";
-const NO_YAML: &str = "use --json";
+pub(crate) const NO_FEDERATION: &str = "a cluster stands alone";
+pub(crate) const NO_YAML: &str = "use --json";
 
 pub fn references() -> Vec<Reference> {
     vec![
@@ -38,7 +38,7 @@ pub fn references() -> Vec<Reference> {
     ]
 }
 
-fn ask(client: &mut Client, query: Query) -> Result<Answer> {
+pub(crate) fn ask(client: &mut Client, query: Query) -> Result<Answer> {
     match client.call(Request::Query(Box::new(query)))? {
         Reply::Answer(answer) => Ok(answer),
         _ => Err(client::Error::Unexpected.into()),
@@ -54,7 +54,7 @@ fn change(client: &mut Client, request: Request) -> Result<Vec<Failure>> {
 }
 
 /// `--clusters` may only name this one. A command that changes things checks that first.
-fn check_clusters(wanted: &[Text], cluster: &str) -> Result {
+pub(crate) fn check_clusters(wanted: &[Text], cluster: &str) -> Result {
     match wanted.iter().find(|name| !name.eq_ignore_ascii_case(cluster) && !name.eq_ignore_ascii_case("all"))
     {
         Some(other) => Err(Error::new(format!(
@@ -70,7 +70,7 @@ fn confirm_cluster(client: &mut Client, wanted: &[Text]) -> Result {
 }
 
 /// The value of `--json`, which may name the one schema that there is.
-fn json_schema(schema: &str) -> Result<bool> {
+pub(crate) fn json_schema(schema: &str) -> Result<bool> {
     match schema.trim_start_matches("data_parser/") {
         "" | "latest" | JSON_SCHEMA => Ok(true),
         _ => Err(Error::cause(format!("the only schema is {JSON_SCHEMA}"))),
@@ -78,7 +78,7 @@ fn json_schema(schema: &str) -> Result<bool> {
 }
 
 /// Reads `12,13_[1,5] 14.0`. The error has the item that is no job.
-fn job_list(text: &str) -> std::result::Result<Vec<JobRef>, (&str, ParseError)> {
+pub(crate) fn job_list(text: &str) -> std::result::Result<Vec<JobRef>, (&str, ParseError)> {
     let mut bracketed = false;
     let items = text.split(|c: char| {
         bracketed = c == '[' || bracketed && c != ']';
