@@ -109,6 +109,21 @@ fn an_open_mpi_rank_that_leaves_ends_the_step() {
 }
 
 #[test]
+fn a_task_can_run_one_open_mpi_program_after_another() {
+    let ran = run(&cluster_with(OPEN_MPI), "srun -N2 sh -c './a.out && ./a.out'");
+    assert_eq!((ran.status, ran.stdout.matches("sum 3").count(), &*ran.stderr), (0, 4, ""));
+}
+
+#[test]
+fn open_mpis_shared_memory_is_removed_after_an_abort() {
+    let cluster = cluster_with(OPEN_MPI);
+    let line = "mkdir shm; OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_backing_directory=$PWD/shm \
+                srun -N1 -n2 ./a.out abort 1";
+    assert_eq!(run(&cluster, line).status, 7);
+    assert_eq!(cluster.out("ls shm"), "");
+}
+
+#[test]
 fn the_others_outlive_a_rank_that_has_finalized_or_under_k0() {
     let cluster = Cluster::start(NODES);
     let script = "#!/bin/bash\nfor command; do echo cmd=$command >&$PMI_FD; read -u $PMI_FD; done\n\

@@ -89,6 +89,9 @@ fn facts(library: &Pmix, world: &World, folder: &Path) -> Result<Infos> {
     let rank_lists: Vec<String> = world.nodes.iter().map(ranks).collect();
     let sizes = ["pmix.univ.size", "pmix.job.size", "pmix.app.size", "pmix.max.size"];
     let local_sizes = ["pmix.local.size", "pmix.node.size"];
+    // Open MPI empties the folder that it is given, so the library's own files are kept out of it.
+    let ranks_folder = folder.join("ranks");
+    std::fs::create_dir(&ranks_folder)?;
     let others = [
         ("pmix.jobid", Value::text(&*world.id)),
         ("pmix.job.napps", Value::Number(1)),
@@ -99,8 +102,8 @@ fn facts(library: &Pmix, world: &World, folder: &Path) -> Result<Infos> {
         ("pmix.pmap", Value::Text(library.rank_map(rank_lists.join(";"))?)),
         ("pmix.lpeers", Value::text(ranks(world.here()))),
         ("pmix.lldr", Value::Rank(world.local_ranks().iter().copied().min().unwrap_or(0))),
-        ("pmix.tmpdir", path(folder)),
-        ("pmix.nsdir", path(folder)),
+        ("pmix.tmpdir", path(&ranks_folder)),
+        ("pmix.nsdir", path(&ranks_folder)),
         ("pmix.tdir.rmclean", Value::Flag(true)),
     ];
     let each_rank = world.nodes.iter().zip(0..).flat_map(|(node, position)| {
