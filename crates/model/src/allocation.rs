@@ -98,4 +98,8 @@ impl StepLayout {
     pub fn node_names(&self) -> impl Iterator<Item = &str> + Clone {
         self.nodes.iter().map(|part| part.share.node.as_str())
     }
+
+    pub fn node_of(&self, rank: u32) -> Option<&str> {
+        self.nodes.iter().find(|part| part.ranks.contains(&rank)).map(|part| part.share.node.as_str())
+    }
 }

@@ -18,6 +18,7 @@ mod spec;
 mod step;
 mod text;
 mod units;
+pub mod usage;
 pub mod variables;
 
 pub use allocation::*;
@@ -33,6 +34,7 @@ pub use spec::*;
 pub use step::*;
 pub use text::*;
 pub use units::*;
+pub use usage::Usage;
 
 /// Why a value that a person wrote cannot be read. Callers add where it stood.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

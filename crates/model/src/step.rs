@@ -2,7 +2,7 @@
 
 use minicbor::{Decode, Encode};
 
-use crate::{BlobId, RequestId, Shared, StepId, StepLayout, Text, Time};
+use crate::{BlobId, RequestId, Shared, StepId, StepLayout, Text, Time, Usage};
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Step {
@@ -93,21 +93,6 @@ pub enum Fault {
     Lost,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct Usage {
-    #[n(0)]
-    pub user_micros: u64,
-    #[n(1)]
-    pub system_micros: u64,
-    /// The peak on any one node.
-    #[n(2)]
-    pub peak_memory_bytes: u64,
-    #[n(3)]
-    pub read_bytes: u64,
-    #[n(4)]
-    pub written_bytes: u64,
-}
-
 impl Default for Exit {
     fn default() -> Self {
         Self::SUCCESS
@@ -142,15 +127,5 @@ impl StepReport {
         self.exit = self.exit.max(other.exit);
         self.fault = self.fault.take().or_else(|| other.fault.clone());
         self.usage.merge(&other.usage);
-    }
-}
-
-impl Usage {
-    pub fn merge(&mut self, other: &Self) {
-        self.user_micros = self.user_micros.saturating_add(other.user_micros);
-        self.system_micros = self.system_micros.saturating_add(other.system_micros);
-        self.peak_memory_bytes = self.peak_memory_bytes.max(other.peak_memory_bytes);
-        self.read_bytes = self.read_bytes.saturating_add(other.read_bytes);
-        self.written_bytes = self.written_bytes.saturating_add(other.written_bytes);
     }
 }

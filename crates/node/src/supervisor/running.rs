@@ -281,5 +281,6 @@ fn usage() -> io::Result<Usage> {
         peak_memory_bytes: used.max_rss() as u64 * 1024,
         read_bytes: used.block_reads() as u64 * 512,
         written_bytes: used.block_writes() as u64 * 512,
+        tasks: None,
     })
 }
