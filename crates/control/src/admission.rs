@@ -29,7 +29,7 @@ pub fn choice(
 ) -> Result<Choice, Refusal> {
     let time_limit = time_limit(spec, find_partition(config, partition)?)?;
     let shape = planner.admit(&spec.resources, partition).map_err(refusal)?;
-    Ok(Choice { shape, time_limit })
+    Ok(Choice::new(shape, time_limit, 0))
 }
 
 pub fn refusal(unfit: Unfit) -> Refusal {
@@ -81,11 +81,11 @@ pub fn priority(job: &Job) -> u32 {
     rank.clamp(1, (u32::MAX - 1).into()) as u32
 }
 
-pub fn waiting(job: &Job, choices: SmallVec<[Choice; 1]>) -> Waiting {
+pub fn waiting(job: &Job, mut choices: SmallVec<[Choice; 1]>) -> Waiting {
+    choices.iter_mut().for_each(|choice| choice.priority = priority(job));
     Waiting {
         job: job.id,
         owner: job.owner.uid,
-        priority: priority(job),
         order: job.family(),
         since: job.eligible.unwrap_or(job.submitted),
         copies: 1,

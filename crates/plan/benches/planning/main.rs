@@ -62,11 +62,11 @@ impl Driver {
     fn submit(&mut self, (request, time_limit): (Resources, TimeLimit), copies: u32) {
         let shape = self.planner.admit(&request.into(), "main").expect("the request fits the machine");
         self.last_id += 1;
-        let (job, since, choices) = (JobId(self.last_id), self.now, [Choice { shape, time_limit }].into());
+        let (job, since, choices) =
+            (JobId(self.last_id), self.now, [Choice::new(shape, time_limit, 1)].into());
         let waiting = Waiting {
             job,
             owner: Uid(1000),
-            priority: 1,
             order: job,
             since,
             copies,
@@ -122,6 +122,12 @@ fn forecast(workload: Workload, jobs: u32) -> String {
     let planned = (1..=driver.last_id).filter(|&id| forecast.get(JobId(id)).is_some()).count();
     assert_eq!(planned, jobs as usize);
     format!("{took:.1?} in all, {:.1?} a job", took / jobs)
+}
+
+fn new_priorities(workload: Workload) -> String {
+    let mut rng = Rng::with_seed(1);
+    let mut driver = Driver::full(workload, 100_000, &mut rng);
+    format!("{:.1?}", timed(|| driver.planner.reprioritize(|_, _| rng.u32(..))).0)
 }
 
 fn spread(mut times: Vec<Duration>) -> String {
@@ -206,6 +212,7 @@ fn main() {
         for jobs in [2_000, 10_000, 100_000] {
             case(format!("forecast of {jobs} jobs, {name}"), &|| forecast(workload, jobs));
         }
+        case(format!("new priorities for 100000 jobs, {name}"), &|| new_priorities(workload));
         case(format!("events, {name}"), &|| events(workload));
     }
     let workload = Workload { mix: Mix::Cpus, distinct: false };

@@ -3,6 +3,7 @@
 use muster_model::{Seconds, Time, TimeLimit, Uid};
 
 use super::lane::{Demand, Entry};
+use super::room::{NO_ROOM, Room};
 use super::span::{NEVER, Span};
 use super::{Choice, ShapeRef, Waiting};
 use crate::place::{Amounts, Machine, NodeId, NodeSet, Placement, Wishes};
@@ -81,8 +82,15 @@ impl<'a> Ask<'a> {
         self.shape.place(machine, candidates, free, self.wishes())
     }
 
-    /// How many of its tasks a node could take at most.
-    pub fn room(&self, machine: &Machine, node: NodeId, free: &Amounts) -> u32 {
-        self.shape.room(machine, node, free)
+    /// The most that a node could add. Unless it is `exact`, only CPUs, GPUs and the least that any node must have
+    /// are looked at.
+    pub fn room(&self, machine: &Machine, node: NodeId, free: &Amounts, exact: bool) -> Room {
+        let (shape, [_, gpus_needed]) = (self.shape, self.shape.room_needed());
+        let tasks = match exact {
+            true => shape.exact_room(machine, node, free, self.owner),
+            false => shape.room(machine, node, free),
+        };
+        let gpus = if gpus_needed > 0 { machine.gpus_free(node, free) } else { 0 };
+        if tasks == 0 || gpus < shape.least_size().gpus { NO_ROOM } else { [tasks, gpus.min(gpus_needed)] }
     }
 }

@@ -14,7 +14,8 @@ pub struct Calendar {
     editions: Vec<u32>,
     licenses: Vec<Timeline<i64>>,
     /// The nodes whose timelines no longer show exactly the holdings.
-    marked: NodeSet,
+    marked: Vec<NodeId>,
+    is_marked: NodeSet,
 }
 
 pub fn seen_by(shape: &Shape, free: Amounts) -> Amounts {
@@ -28,26 +29,35 @@ impl Calendar {
             nodes: vec![Timeline::default(); machine.node_count()],
             editions: vec![0; machine.node_count()],
             licenses: vec![Timeline::default(); machine.license_count()],
-            marked: machine.all().clone(),
+            marked: machine.nodes().collect(),
+            is_marked: machine.all().clone(),
         }
     }
 
     pub fn mark(&mut self, node: NodeId) {
-        self.marked.insert(node);
+        if !self.is_marked.contains(node) {
+            self.is_marked.insert(node);
+            self.marked.push(node);
+        }
     }
 
-    /// Drops every booking and shows the holdings as they are.
-    pub fn redraw(&mut self, situation: &Situation, occupancy: &Occupancy) {
-        for node in self.marked.iter() {
+    /// Drops the bookings of at most so many nodes. It is true once the calendar shows just the holdings.
+    pub fn redraw(&mut self, situation: &Situation, occupancy: &Occupancy, most: usize) -> bool {
+        for node in self.marked.drain(self.marked.len().saturating_sub(most)..) {
             let returns = occupancy.on(node).iter().map(|stay| (stay.until, stay.claim));
             self.nodes[node.index()].redraw(situation.ledger.free(node), returns);
+            self.editions[node.index()] = 0;
+            self.is_marked.remove(node);
         }
-        self.marked.clear();
+        if !self.marked.is_empty() {
+            return false;
+        }
         for (index, timeline) in self.licenses.iter_mut().enumerate() {
             let license = LicenseId(index as _);
             let returns = occupancy.of_license(license).iter().map(|stay| (stay.until, stay.claim));
             timeline.redraw(situation.licenses_free(license), returns);
         }
+        true
     }
 
     pub fn node(&self, node: NodeId) -> &Timeline<Amounts> {

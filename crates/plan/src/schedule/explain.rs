@@ -116,7 +116,7 @@ fn ahead(draft: &Draft, forecast: &Forecast, rank: Rank, ask: &Ask) -> (Vec<Ahea
     entries.dedup_by_key(|entry| entry.waiting.job);
     entries.sort_by_key(|entry| entry.rank);
     let named = entries.iter().take(AHEAD_NAMED).map(|entry| {
-        let Waiting { job, owner, priority, .. } = *entry.waiting;
+        let (job, owner, priority) = (entry.waiting.job, entry.waiting.owner, entry.choice().priority);
         let start = forecast.get(job).map(|planned| planned.start);
         Ahead { job, owner, priority, by_tier: entry.rank.tier != rank.tier, start }
     });

@@ -67,7 +67,7 @@ impl Rank {
     }
 
     pub fn new(tier: u16, waiting: &Waiting, choice: usize) -> Self {
-        let Waiting { job, order, priority, .. } = *waiting;
+        let (job, order, priority) = (waiting.job, waiting.order, waiting.choices[choice].priority);
         Self { tier: Reverse(tier), priority: Reverse(priority), order, job, choice: choice as u32 }
     }
 
@@ -75,7 +75,7 @@ impl Rank {
         Self { choice: self.choice + 1, ..self }
     }
 
-    /// Before all of the job's choices in this tier, and after every job that is ahead of it.
+    /// Before all of the job's choices of this tier and priority, and after every job that is ahead of it.
     pub fn of_job(self) -> Self {
         Self { choice: 0, ..self }
     }
@@ -122,6 +122,14 @@ impl Lane {
     pub fn new(entry: Entry) -> Self {
         let (leanest, shortest) = (entry.choice().shape.clone(), entry.demand.span);
         Self { chunks: Arc::new(vec![Chunk::new(vec![entry])]), leanest, shortest }
+    }
+
+    /// The same jobs, in other ranks.
+    pub fn refilled(&self, mut entries: Vec<Entry>) -> Self {
+        entries.sort_unstable_by_key(|entry| entry.rank);
+        let mut entries = entries.into_iter().peekable();
+        let next = || entries.peek().is_some().then(|| Chunk::new(entries.by_ref().take(CHUNK).collect()));
+        Self { chunks: Arc::new(std::iter::from_fn(next).collect()), ..self.clone() }
     }
 
     pub fn partition(&self) -> PartitionId {

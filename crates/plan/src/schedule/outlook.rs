@@ -67,6 +67,10 @@ impl Outlook {
         self.version
     }
 
+    pub fn waiting(&self, job: JobId) -> Option<&Waiting> {
+        self.situation.queue.get(job).map(|waiting| &**waiting)
+    }
+
     pub fn is_planned(&self, node: NodeId) -> bool {
         self.planned_nodes().contains(node)
     }

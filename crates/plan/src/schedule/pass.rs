@@ -44,8 +44,8 @@ pub enum Outcome {
     Finished,
 }
 
-/// The most work between two looks at whether the job in hand still fits.
-const BATCH: usize = 48;
+/// The work of one slice, and the most between two looks at whether the job in hand still fits.
+pub const SLICE: usize = 48;
 
 impl Missed {
     fn whole(lane: LaneKey) -> Self {
@@ -218,14 +218,11 @@ pub fn competes(situation: &Situation, ahead: &ShapeRef, behind: &ShapeRef) -> b
 
 /// Makes a few more reservations, and fewer at first: one of the earliest often turns the job away.
 fn reserve_towards(situation: &Situation, occupancy: &Occupancy, plan: &mut Plan, rank: Rank) -> usize {
-    if !plan.has_begun() {
-        plan.begin(situation, occupancy, &[]);
-    }
-    let (mut work, enough) = (0, BATCH.min(4 * plan.binding().len() + 1));
+    let (mut work, enough) = (0, SLICE.min(4 * plan.binding().len() + 1));
     while work < enough && !plan.is_complete_before(rank) {
-        work += match plan.extend(situation, occupancy) {
-            0 => 1,
-            nodes => 3 + nodes,
+        work += match plan.has_begun() {
+            true => 1 + 2 * plan.extend(situation, occupancy),
+            false => plan.prepare(situation, occupancy),
         };
     }
     work

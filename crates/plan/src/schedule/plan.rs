@@ -9,9 +9,8 @@ use muster_model::{JobId, Time, TimeLimit, Uid};
 use super::ask::Ask;
 use super::bounds::Bounds;
 use super::calendar::Calendar;
-use super::holes::Holes;
+use super::indexes::Indexes;
 use super::lane::{Entry, Lane, Rank};
-use super::level::Level;
 use super::occupancy::Occupancy;
 use super::queue::{Agenda, LaneKey, places};
 use super::search::{Search, Slot};
@@ -36,6 +35,8 @@ pub struct Plan {
     /// Until the first reservation is wanted, nothing here is kept up.
     begun: bool,
     binding: Arc<Vec<Arc<Reservation>>>,
+    /// Those of the last plan. Freeing them is work too, and is left for a slice of its own.
+    spent: Option<Arc<Vec<Arc<Reservation>>>>,
     /// The jobs that may still be due a binding reservation.
     line: Agenda,
     copies: HashMap<JobId, u32>,
@@ -43,12 +44,14 @@ pub struct Plan {
     served: Vec<bool>,
     first_start: Time,
     fenced: bool,
-    indexes: HashMap<Level, Holes>,
+    indexes: Indexes,
     bounds: Bounds,
     /// Without backfill, the nodes that a blocked job stands before, and when each partition's last job starts.
     pub barred: NodeSet,
     turns: HashMap<PartitionId, Time>,
 }
+
+const REDRAWN_AT_ONCE: usize = if cfg!(test) { 3 } else { 256 };
 
 impl Reservation {
     pub fn cpus(&self) -> u32 {
@@ -75,7 +78,8 @@ impl Plan {
             served: vec![false; situation.machine.config().partitions.len()],
             first_start: NEVER,
             fenced: false,
-            indexes: HashMap::default(),
+            indexes: Indexes::default(),
+            spent: None,
             bounds: Bounds::default(),
             barred: NodeSet::default(),
             turns: HashMap::default(),
@@ -84,21 +88,39 @@ impl Plan {
 
     pub fn drop_all(&mut self) {
         if std::mem::take(&mut self.begun) {
-            (self.binding, self.first_start, self.fenced) = (Arc::default(), NEVER, false);
+            (self.first_start, self.fenced) = (NEVER, false);
+            self.spent = Some(std::mem::take(&mut self.binding));
             self.line.clear();
             self.copies.clear();
             self.served.fill(false);
-            self.indexes.clear();
             self.bounds.clear();
             self.barred.clear();
             self.turns.clear();
         }
     }
 
-    /// Draws the calendar and puts the reservations that were `kept` back on it.
+    /// For a node whose holdings or availability have changed.
+    pub fn mark(&mut self, node: NodeId) {
+        self.calendar.mark(node);
+        self.indexes.mark(node);
+    }
+
+    /// Does some of the work of beginning, and says how much.
+    pub fn prepare(&mut self, situation: &Situation, occupancy: &Occupancy) -> usize {
+        if let Some(spent) = self.spent.take() {
+            self.indexes.drop_copies();
+            return spent.len() / 8;
+        }
+        if !self.calendar.redraw(situation, occupancy, REDRAWN_AT_ONCE) {
+            return REDRAWN_AT_ONCE / 8;
+        }
+        self.begin(situation, occupancy, &[]);
+        0
+    }
+
+    /// Begins a plan that has left nothing behind, with the reservations that were `kept` from another.
     pub fn begin(&mut self, situation: &Situation, occupancy: &Occupancy, kept: &[Arc<Reservation>]) {
-        self.begun = true;
-        self.calendar.redraw(situation, occupancy);
+        self.begun = self.calendar.redraw(situation, occupancy, usize::MAX);
         let from = kept.last().map_or(Rank::FIRST, |last| last.rank);
         self.line = situation.open_lanes().map(|(key, lane)| (lane.head().rank.max(from), key)).collect();
         kept.iter().for_each(|reservation| self.bind(situation, Arc::clone(reservation)));
@@ -184,7 +206,7 @@ impl Plan {
         for ((rank, _), choice) in places(&situation.machine, waiting).zip(&waiting.choices) {
             let ask = Ask::new(&situation.machine, situation.now, waiting, choice);
             let served = &mut self.served[choice.shape.partition().index()];
-            *served = *served || rank.tier == reservation.rank.tier && situation.could_ever_fit(&ask);
+            *served = *served || rank.of_job() == reservation.rank.of_job() && situation.could_ever_fit(&ask);
         }
     }
 
@@ -199,7 +221,7 @@ impl Plan {
         }
     }
 
-    /// The earliest start for one copy of a job among its partitions of the entry's tier.
+    /// The earliest start for one copy of a job among its partitions of the entry's tier and priority.
     pub fn find(
         &mut self,
         situation: &Situation,
@@ -209,7 +231,7 @@ impl Plan {
     ) -> Option<Reservation> {
         let (waiting, mut best) = (&*entry.waiting, None);
         for ((rank, _), choice) in places(&situation.machine, waiting).zip(&waiting.choices) {
-            if rank.tier == entry.rank.tier && situation.is_open(choice.shape.partition()) {
+            if rank.of_job() == entry.rank.of_job() && situation.is_open(choice.shape.partition()) {
                 let ask = Ask::new(&situation.machine, situation.now, waiting, choice);
                 if let Some(slot) = self.earliest(situation, occupancy, &ask, latest.min(ask.latest_start()))
                 {
@@ -281,9 +303,9 @@ impl Plan {
             return Some(Slot { start: DAWN, placement });
         }
         let from = from.max(just_after(situation.now));
+        let holes = self.indexes.for_search(situation, occupancy, ask);
         let mut between = |ask: &Ask, from, latest| {
-            Search { situation, calendar: &self.calendar, indexes: &mut self.indexes, ask, latest }
-                .earliest(from)
+            Search { situation, calendar: &self.calendar, ask, latest }.earliest(holes, from)
         };
         match ask.picky_until {
             None => between(ask, from, latest),

@@ -9,13 +9,13 @@ use smallvec::SmallVec;
 use super::ask::patience;
 use super::occupancy::{Occupancy, licenses_of};
 use super::outlook::{Findings, Outlook};
-use super::pass::{Outcome, Pass};
+use super::pass::{Outcome, Pass, SLICE};
 use super::plan::Plan;
 use super::queue::places;
 use super::shapes::Shapes;
 use super::situation::Situation;
 use super::span::{DAWN, held_end};
-use super::{Availability, Holding, Progress, ShapeRef, Waiting};
+use super::{Availability, Choice, Holding, Progress, ShapeRef, Waiting};
 use crate::place::{Ledger, Machine, NodeId, Unfit};
 
 pub struct Planner {
@@ -41,9 +41,6 @@ enum Validity {
     Dated,
     Broken,
 }
-
-/// In the units of [`Outcome::Worked`].
-const SLICE: usize = 48;
 
 impl Planner {
     /// All nodes are out until they are set otherwise.
@@ -118,6 +115,17 @@ impl Planner {
             }
             self.changed(if self.plan.copies_of(job) > 0 { Validity::Dated } else { Validity::Current });
         }
+    }
+
+    /// Gives every choice of every waiting job a new priority.
+    pub fn reprioritize(&mut self, priority: impl FnMut(&Waiting, &Choice) -> u32) {
+        self.situation.queue.reprioritize(&self.situation.machine, priority);
+        self.changed(Validity::Broken);
+    }
+
+    /// The jobs for which something is being kept free, once for each copy. Some may have been withdrawn since.
+    pub fn reserved(&self) -> impl Iterator<Item = JobId> + '_ {
+        self.plan.binding().iter().map(|reservation| reservation.job)
     }
 
     /// Does a bounded slice of work.
@@ -230,7 +238,7 @@ impl Planner {
         let before = self.situation.nodes.get(node);
         if before != state {
             Arc::make_mut(&mut self.situation.nodes).set(node, state);
-            self.occupancy.vacancy.review(&self.situation, node);
+            self.review(&[node]);
             self.changed(if [before, state].contains(&Availability::Out) {
                 Validity::Broken
             } else {
@@ -261,7 +269,7 @@ impl Planner {
     fn review(&mut self, nodes: &[NodeId]) {
         for &node in nodes {
             self.occupancy.vacancy.review(&self.situation, node);
-            self.plan.calendar.mark(node);
+            self.plan.mark(node);
         }
     }
 

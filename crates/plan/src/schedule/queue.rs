@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use imbl::OrdMap;
 use muster_model::{JobId, Uid};
 
 use super::lane::{Entry, Lane, Rank};
 use super::shapes::Family;
-use super::{ShapeRef, Waiting};
+use super::{Choice, ShapeRef, Waiting};
 use crate::place::Machine;
 
 /// Jobs that keep other users off their nodes have a lane for each user, since they fit in different places.
@@ -75,6 +76,23 @@ impl Queue {
         }
         self.extra_copies += u64::from(waiting.copies.saturating_sub(1));
         self.jobs.insert(waiting.job, Arc::clone(waiting));
+    }
+
+    /// Sorts every lane once, which is many times quicker than moving each job.
+    pub fn reprioritize(&mut self, machine: &Machine, mut priority: impl FnMut(&Waiting, &Choice) -> u32) {
+        let mut entries = HashMap::<LaneKey, Vec<Entry>>::default();
+        let renew = |(&job, old): (&JobId, &Arc<Waiting>)| {
+            let mut new = Waiting::clone(old);
+            new.choices.iter_mut().for_each(|choice| choice.priority = priority(old, choice));
+            let new = Arc::new(new);
+            for (rank, key) in places(machine, &new) {
+                entries.entry(key).or_default().push(Entry::new(rank, Arc::clone(&new)));
+            }
+            (job, new)
+        };
+        self.jobs = self.jobs.iter().map(renew).collect();
+        let refill = |(key, lane): (LaneKey, &Lane)| Some((key, lane.refilled(entries.remove(&key)?)));
+        self.lanes = self.lanes().filter_map(refill).collect();
     }
 
     pub fn remove(&mut self, machine: &Machine, job: JobId) -> Option<Arc<Waiting>> {

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use muster_model::{Memory, MiB, Resources, Shared};
 
 use super::level::{Level, Size};
+use super::room::Room;
 use crate::place::{Machine, NodeSet, PartitionId, Shape, Unfit};
 
 /// A request as it applies to one partition. Cheap to clone.
@@ -20,6 +21,7 @@ struct Interned {
     family: Arc<Family>,
     level: Level,
     least: Size,
+    needed: Room,
     /// Its required nodes, where it can have no others.
     pinned: Option<NodeSet>,
     is_choosy: bool,
@@ -47,8 +49,9 @@ impl ShapeRef {
         let pinned: Option<NodeSet> = required.map(|required| required.iter().copied().collect());
         let is_choosy =
             pinned.as_ref().unwrap_or(shape.eligible()).len() <= machine.node_count() as u32 / CHOOSY;
-        let (level, least) = (Level::of(machine, &shape), Size::of(&shape.least()));
-        Self(Arc::new(Interned { shape, resources, family, level, least, pinned, is_choosy }))
+        let (level, least) = (Level::of(machine, &shape), Size::least_for(&shape));
+        let needed = [shape.min_tasks(), shape.min_gpus()];
+        Self(Arc::new(Interned { shape, resources, family, level, least, needed, pinned, is_choosy }))
     }
 
     pub fn resources(&self) -> &Shared<Resources> {
@@ -72,6 +75,11 @@ impl ShapeRef {
 
     pub(super) fn is_choosy(&self) -> bool {
         self.0.is_choosy
+    }
+
+    /// What the room on its nodes has to add up to.
+    pub(super) fn room_needed(&self) -> Room {
+        self.0.needed
     }
 
     pub(super) fn level(&self) -> Level {

@@ -1,6 +1,6 @@
 //! What a job lacks right now, and by how much.
 
-use muster_model::Text;
+use muster_model::{GresShare, MiB, Text};
 
 use super::ask::Ask;
 use super::situation::Situation;
@@ -9,7 +9,7 @@ use crate::place::{Amounts, NodeId, NodeSet};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shortage {
     pub resource: Resource,
-    /// It is what each node must have, against the most that any has. Otherwise both figures are totals.
+    /// It is what each node must have, against the most on any that does not fit. Otherwise both are totals.
     pub per_node: bool,
     pub needed: u64,
     pub free: u64,
@@ -59,38 +59,71 @@ impl Survey<'_> {
         let (shape, fitting) = (self.ask.shape, self.fitting().count() as u64);
         let needed = shape.min_nodes().into();
         let kind = if shape.whole_nodes() { Resource::IdleNodes } else { Resource::Nodes };
-        let each = if shape.whole_nodes() || self.nodes.is_empty() { Vec::new() } else { self.on_each() };
-        let in_all = || short(kind, false, needed, fitting).or_else(|| self.in_all());
+        let each = if shape.whole_nodes() || fitting >= needed { Vec::new() } else { self.on_each() };
+        if fitting == 0 && !each.is_empty() {
+            return each;
+        }
         let layout = Shortage { resource: Resource::Layout, per_node: false, needed, free: fitting };
-        if each.is_empty() { vec![in_all().unwrap_or(layout)] } else { each }
+        let in_all = short(kind, false, needed, fitting).or_else(|| self.in_all());
+        [in_all.unwrap_or(layout)].into_iter().chain(each).collect()
     }
 
     fn free(&self) -> impl Iterator<Item = (NodeId, Amounts)> {
         self.nodes.iter().map(|node| (node, self.situation.ledger.free(node)))
     }
 
+    fn fits(&self, (node, free): &(NodeId, Amounts)) -> bool {
+        self.ask.shape.fits_on(&self.situation.machine, *node, free, self.ask.owner)
+    }
+
     fn fitting(&self) -> impl Iterator<Item = (NodeId, Amounts)> {
-        self.free().filter(|(node, free)| {
-            self.ask.shape.fits_on(&self.situation.machine, *node, free, self.ask.owner)
-        })
+        self.free().filter(|node| self.fits(node))
     }
 
     fn cpus(&self, free: &Amounts) -> u64 {
         if self.ask.shape.oversubscribes() { free.quantities()[0].into() } else { free.cpus().into() }
     }
 
+    /// What every node lacks that does not fit.
     fn on_each(&self) -> Vec<Shortage> {
-        let least = self.ask.shape.least();
-        let most = |of: &dyn Fn(NodeId, &Amounts) -> u64| {
-            self.free().map(|(node, free)| of(node, &free)).max().unwrap_or(0)
+        let (machine, least) = (&self.situation.machine, self.ask.shape.least());
+        let others: Vec<_> = self.free().filter(|node| !self.fits(node)).collect();
+        let lack = |resource, needed, of: &dyn Fn(NodeId, &Amounts) -> u64| {
+            short(resource, true, needed, others.iter().map(|(node, free)| of(*node, free)).max()?)
         };
-        let cpus = short(Resource::Cpus, true, least.cpus().into(), most(&|_, free| self.cpus(free)));
-        let memory = short(Resource::Memory, true, least.memory().0, most(&|_, free| free.memory().0));
-        cpus.into_iter().chain(memory).collect()
+        let cpus = lack(Resource::Cpus, least.cpus().into(), &|_, free| self.cpus(free));
+        let memory = lack(Resource::Memory, least.memory().0, &|_, free| free.memory().0);
+        let gres = self.ask.shape.gres_on_each().filter_map(|(name, kind, count)| {
+            lack(gres(name, kind), count, &|node, free| {
+                machine.gres_free(node, free, name, kind.map(Text::as_str))
+            })
+        });
+        cpus.into_iter().chain(memory).chain(gres).collect()
     }
 
+    /// The first total that the nodes which fit do not reach.
     fn in_all(&self) -> Option<Shortage> {
-        let cpus = self.fitting().map(|(_, free)| self.cpus(&free)).sum();
-        short(Resource::Cpus, false, self.ask.shape.min_cpus().into(), cpus)
+        let (machine, totals) = (&self.situation.machine, self.ask.shape.request_totals());
+        let lack = |resource, needed, of: &dyn Fn(NodeId, &Amounts) -> u64| {
+            short(
+                resource,
+                false,
+                needed,
+                self.fitting().map(|(node, free)| of(node, &free)).fold(0, u64::saturating_add),
+            )
+        };
+        let cpus = lack(Resource::Cpus, self.ask.shape.min_cpus().into(), &|_, free| self.cpus(free));
+        let devices = totals.gres.iter().filter_map(|GresShare { name, kind, count, .. }| {
+            lack(gres(name, kind.as_ref()), *count, &|node, free| {
+                machine.gres_free(node, free, name, kind.as_deref())
+            })
+        });
+        let counted = self.ask.shape.least().memory() > MiB(0);
+        let memory = lack(Resource::Memory, totals.memory.0, &|_, free| free.memory().0).filter(|_| counted);
+        cpus.into_iter().chain(devices).chain(memory).next()
     }
+}
+
+fn gres(name: &Text, kind: Option<&Text>) -> Resource {
+    Resource::Gres(kind.map_or_else(|| name.clone(), |kind| format!("{name}:{kind}").into()))
 }

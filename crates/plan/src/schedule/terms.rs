@@ -10,8 +10,7 @@ use super::ShapeRef;
 pub struct Waiting {
     pub job: JobId,
     pub owner: Uid,
-    /// Higher goes first, then lower `order`, then lower `job`. A partition's PriorityTier comes before all.
-    pub priority: u32,
+    /// Among equal priorities lower goes first, then lower `job`.
     pub order: JobId,
     /// When its wait for `--switches` began.
     pub since: Time,
@@ -27,6 +26,14 @@ pub struct Waiting {
 pub struct Choice {
     pub shape: ShapeRef,
     pub time_limit: TimeLimit,
+    /// Higher goes first. A partition's PriorityTier comes before it.
+    pub priority: u32,
+}
+
+impl Choice {
+    pub fn new(shape: ShapeRef, time_limit: TimeLimit, priority: u32) -> Self {
+        Self { shape, time_limit, priority }
+    }
 }
 
 /// What a job has, until it is released.
@@ -50,7 +57,8 @@ pub enum Availability {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// Before the next slice the caller holds the allocation, then withdraws the job or enqueues fewer copies.
+    /// Before the next slice the caller withdraws the job or enqueues it anew, and holds the allocation unless it
+    /// declines the start.
     Start(Start),
     More,
     /// Nothing starts until an input arrives or the time is `wake`.

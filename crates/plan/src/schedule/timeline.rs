@@ -18,6 +18,8 @@ pub struct Timeline<T> {
     steps: Vec<Step<T>>,
 }
 
+const RECENT: usize = if cfg!(test) { 2 } else { 24 };
+
 impl<T> Default for Timeline<T> {
     fn default() -> Self {
         Self { steps: Vec::new() }
@@ -36,8 +38,21 @@ impl<T: Copy + AddAssign + SubAssign> Timeline<T> {
         }
     }
 
+    /// Most questions are about the present or the last few steps, and a bisection would fetch others from memory.
     fn index_at(&self, moment: Time) -> usize {
-        self.steps.partition_point(|step| step.from <= moment).saturating_sub(1)
+        if moment == DAWN {
+            return 0;
+        }
+        let (earlier, recent) = self.steps.split_at(self.steps.len().saturating_sub(RECENT));
+        match recent.iter().rposition(|step| step.from <= moment) {
+            Some(index) => earlier.len() + index,
+            None => earlier.partition_point(|step| step.from <= moment).saturating_sub(1),
+        }
+    }
+
+    /// Reads its last steps. Doing that for many timelines in a row lets their waits for memory overlap.
+    pub fn fetch(&self) {
+        std::hint::black_box(self.steps.iter().rev().take(RECENT / 3).map(|step| step.from).max());
     }
 
     /// The step that holds at `moment`, and all later ones.

@@ -2,7 +2,7 @@
 
 use super::ShapeRef;
 use super::level::{Level, Size};
-use super::situation::Situation;
+use super::situation::{Situation, put};
 use crate::place::{Machine, NodeId, NodeSet};
 
 pub struct Vacancy {
@@ -10,6 +10,7 @@ pub struct Vacancy {
     total_cpus: u64,
     cpus: Ladder,
     memory: Ladder,
+    gpus: Ladder,
     idle: Rung,
     /// Nodes that have jobs and room for more.
     pub started: NodeSet,
@@ -32,7 +33,7 @@ fn rungs_of(amount: u32) -> usize {
 impl Rung {
     fn set(&mut self, node: NodeId, member: bool) {
         self.count = self.count + u32::from(member) - u32::from(self.nodes.contains(node));
-        super::situation::put(&mut self.nodes, node, member);
+        put(&mut self.nodes, node, member);
     }
 }
 
@@ -50,22 +51,32 @@ impl Ladder {
 
 impl Vacancy {
     pub fn new(machine: &Machine) -> Self {
-        let (cpus, memory, idle, started) = Default::default();
-        Self { sizes: vec![Size::NONE; machine.node_count()], total_cpus: 0, cpus, memory, idle, started }
+        let (cpus, memory, gpus, idle, started) = Default::default();
+        Self {
+            sizes: vec![Size::NONE; machine.node_count()],
+            total_cpus: 0,
+            cpus,
+            memory,
+            gpus,
+            idle,
+            started,
+        }
     }
 
     /// Reads a node anew.
     pub fn review(&mut self, situation: &Situation, node: NodeId) {
         let free = situation.ledger.free(node);
-        let open = situation.nodes.usable.contains(node) && Size::of(&free).cpus > 0;
-        let size = if open { Size::of(&free) } else { Size::NONE };
+        let size = Size::of(&situation.machine, node, &free);
+        let open = situation.nodes.usable.contains(node) && size.cpus > 0;
+        let size = if open { size } else { Size::NONE };
         let before = std::mem::replace(&mut self.sizes[node.index()], size);
         self.total_cpus = self.total_cpus + u64::from(size.cpus) - u64::from(before.cpus);
         self.cpus.climb(node, before.cpus, size.cpus);
         self.memory.climb(node, before.memory, size.memory);
+        self.gpus.climb(node, before.gpus, size.gpus);
         let idle = open && Level::Idle.admits(&situation.machine, node, &free);
         self.idle.set(node, idle);
-        super::situation::put(&mut self.started, node, open && !idle);
+        put(&mut self.started, node, open && !idle);
     }
 
     pub fn open_nodes(&self) -> usize {
@@ -74,10 +85,15 @@ impl Vacancy {
 
     /// The sets that every node of a placement has to be in.
     fn rungs(&self, shape: &ShapeRef) -> impl Iterator<Item = &Rung> {
-        let Size { cpus, memory } = shape.least_size();
-        [shape.whole_nodes().then_some(&self.idle), self.cpus.with(cpus.max(1)), self.memory.with(memory)]
-            .into_iter()
-            .flatten()
+        let Size { cpus, memory, gpus } = shape.least_size();
+        [
+            shape.whole_nodes().then_some(&self.idle),
+            self.cpus.with(cpus.max(1)),
+            self.memory.with(memory),
+            self.gpus.with(gpus),
+        ]
+        .into_iter()
+        .flatten()
     }
 
     pub fn may_hold(&self, shape: &ShapeRef) -> bool {

@@ -33,7 +33,7 @@ fn a_stream_of_small_jobs_never_starves_a_wide_one() {
     {
         let (mut cluster, mut rng) = (Cluster::new(FOUR), fastrand::Rng::with_seed(seed));
         cluster.submit_with("main", cpus(1), limit, |job| job.copies = 1000);
-        let wide = cluster.submit_with("main", whole(2), limit, |job| job.priority = 9);
+        let wide = cluster.submit_with("main", whole(2), limit, |job| prioritize(job, 9));
         while !cluster.runs(wide) {
             cluster.now = cluster.now + Seconds(1);
             cluster.finish(rng.choice(cluster.running.keys().copied()).unwrap());
@@ -125,7 +125,7 @@ fn a_job_takes_whichever_of_its_partitions_is_free_first() {
 fn a_higher_tier_goes_before_a_higher_priority() {
     let mut cluster = Cluster::new(&format!("{TWO}\nPartitionName=urgent Nodes=ALL PriorityTier=2"));
     let first = cluster.submit(whole(2), minutes(5));
-    cluster.submit_with("main", whole(2), minutes(5), |job| job.priority = 99);
+    cluster.submit_with("main", whole(2), minutes(5), |job| prioritize(job, 99));
     let urgent = cluster.submit_with("urgent", whole(2), minutes(5), |_| ());
     cluster.finish(first);
     assert!(cluster.runs(urgent));
@@ -229,7 +229,8 @@ fn the_forecast_reaches_past_the_binding_reservations_and_past_a_large_array() {
 fn an_estimate_is_the_forecast_that_the_job_would_get() {
     let mut cluster = Cluster::new(TWO);
     for priority in [1, 1, 1, 1, 5, 1] {
-        let waiting = Waiting { priority, ..cluster.draft("main", cpus(3), minutes(10 * priority)) };
+        let mut waiting = cluster.draft("main", cpus(3), minutes(10 * priority));
+        prioritize(&mut waiting, priority);
         let (job, estimate) = (waiting.job, cluster.planner.outlook().estimate(MORNING, waiting.clone()));
         cluster.enqueue(waiting);
         assert_eq!(estimate.as_ref(), Some(cluster.planner.outlook().forecast(MORNING).get(job).unwrap()));

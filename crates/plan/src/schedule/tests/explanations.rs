@@ -57,7 +57,7 @@ fn memory_devices_and_licences_are_each_named_when_short() {
         (memory(4000), short(Resource::Memory, true, 4000, 3000), Remedy::Memory(Memory::PerNode(MiB(3000)))),
         (
             Resources { gres: vec![gpus(2)], ..cpus(1) },
-            short(Resource::Nodes, false, 1, 0),
+            short(Resource::Gres("gpu".into()), true, 2, 1),
             Remedy::Gres(gpus(1)),
         ),
         (
@@ -71,6 +71,24 @@ fn memory_devices_and_licences_are_each_named_when_short() {
         let facts = explain(&cluster, job);
         assert_eq!((facts.shortages, facts.remedies), (vec![shortage], vec![remedy]));
     }
+}
+
+#[test]
+fn a_job_of_several_nodes_is_told_what_the_next_node_lacks_or_what_they_lack_together() {
+    let mut cluster = Cluster::new("GresTypes=gpu\nNodeName=n[1-2] CPUs=8 RealMemory=8000 Gres=gpu:4");
+    let gpus = |count, per| Resources {
+        gres: vec![GresRequest { name: "gpu".into(), kind: None, count, per }],
+        ..cpus(1)
+    };
+    cluster.submit(gpus(2, GresScope::Node), minutes(60));
+    let on_each = cluster.submit(Resources { nodes: whole(2).nodes, ..gpus(4, GresScope::Node) }, minutes(5));
+    let in_all = cluster.submit(gpus(7, GresScope::Job), minutes(5));
+    let gpu = Resource::Gres("gpu".into());
+    assert_eq!(
+        explain(&cluster, on_each).shortages,
+        [short(Resource::Nodes, false, 2, 1), short(gpu.clone(), true, 4, 2)]
+    );
+    assert_eq!(explain(&cluster, in_all).shortages.last().unwrap().resource, gpu);
 }
 
 #[test]

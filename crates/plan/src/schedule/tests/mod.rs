@@ -35,6 +35,10 @@ fn after(minutes: u32) -> Time {
     MORNING + Seconds::from_minutes(minutes)
 }
 
+fn prioritize(waiting: &mut Waiting, priority: u32) {
+    waiting.choices.iter_mut().for_each(|choice| choice.priority = priority);
+}
+
 fn cpus(count: u32) -> Resources {
     Resources { cpus_per_task: Some(count), ..Default::default() }
 }
@@ -81,19 +85,9 @@ impl Cluster {
     fn draft(&mut self, partitions: &str, request: Resources, time_limit: TimeLimit) -> Waiting {
         let (job, request) = (self.next_id(), request.into());
         let shapes = partitions.split(',').filter_map(|name| self.planner.admit(&request, name).ok());
-        let choices = shapes.map(|shape| Choice { shape, time_limit }).collect();
+        let choices = shapes.map(|shape| Choice::new(shape, time_limit, 1)).collect();
         let (owner, since) = (Uid(1000), self.now);
-        Waiting {
-            job,
-            owner,
-            priority: 1,
-            order: job,
-            since,
-            copies: 1,
-            time_min: None,
-            deadline: None,
-            choices,
-        }
+        Waiting { job, owner, order: job, since, copies: 1, time_min: None, deadline: None, choices }
     }
 
     fn enqueue(&mut self, waiting: Waiting) {

@@ -23,7 +23,7 @@ pub struct Naive<'a> {
     bookings: Vec<Booking>,
 }
 
-/// A job with those of its partitions of one tier that could run it.
+/// A job with those of its partitions of one tier and priority that could run it.
 pub struct Turn<'a> {
     pub waiting: &'a Waiting,
     pub choices: Vec<&'a Choice>,
@@ -46,7 +46,7 @@ pub fn turns(cluster: &Cluster) -> Vec<Turn<'_>> {
     for waiting in cluster.waiting.values() {
         for choice in waiting.choices.iter().filter(|choice| could_run(&choice.shape)) {
             let tier = outlook.machine().partition(choice.shape.partition()).priority_tier;
-            let key = (Reverse(tier), Reverse(waiting.priority), waiting.order, waiting.job);
+            let key = (Reverse(tier), Reverse(choice.priority), waiting.order, waiting.job);
             turns.entry(key).or_insert(Turn { waiting, choices: Vec::new() }).choices.push(choice);
         }
     }

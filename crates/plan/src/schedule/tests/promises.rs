@@ -60,7 +60,8 @@ fn random_request(rng: &mut Rng) -> Resources {
 fn submit(cluster: &mut Cluster, rng: &mut Rng) {
     let limit = if rng.u32(..12) == 0 { TimeLimit::Unlimited } else { minutes(rng.u32(1..12) * 10) };
     let mut waiting = cluster.draft(PARTITIONS[rng.usize(..PARTITIONS.len())], random_request(rng), limit);
-    (waiting.owner, waiting.priority) = (Uid(rng.u32(1000..1003)), rng.u32(..3));
+    waiting.owner = Uid(rng.u32(1000..1003));
+    prioritize(&mut waiting, rng.u32(..3));
     match rng.u32(..12) {
         0 => waiting.copies = rng.u32(2..6),
         1 => waiting.time_min = Some(Seconds::from_minutes(rng.u32(1..30))),
@@ -89,7 +90,7 @@ fn change_a_running_job(cluster: &mut Cluster, rng: &mut Rng) {
 }
 
 fn random_input(cluster: &mut Cluster, rng: &mut Rng) {
-    match rng.u32(..20) {
+    match rng.u32(..21) {
         0..=8 if cluster.waiting.len() < 14 => submit(cluster, rng),
         0..=13 => change_a_running_job(cluster, rng),
         14 | 15 => cluster.now = cluster.now + Seconds(rng.u32(..2000)),
@@ -97,14 +98,20 @@ fn random_input(cluster: &mut Cluster, rng: &mut Rng) {
             let states = [Availability::Out, Availability::Ready, Availability::Ready, Availability::Asleep];
             cluster.planner.set_node(["s1", "s2", "l1"][rng.usize(..3)], states[rng.usize(..4)]);
         }
+        20 => {
+            let salt = rng.u32(1..100);
+            let priority = |job: JobId, choice: &Choice| (job.0 + choice.shape.partition().0) * salt % 3;
+            cluster.planner.reprioritize(|waiting, choice| priority(waiting.job, choice));
+            for (&job, waiting) in &mut cluster.waiting {
+                waiting.choices.iter_mut().for_each(|choice| choice.priority = priority(job, choice));
+            }
+        }
         17 => cluster.planner.set_partition_open("left", rng.u32(..3) > 0),
         _ => {
             let Some(job) = rng.choice(cluster.waiting.keys().copied()) else { return };
-            let waiting = cluster.waiting.remove(&job).unwrap();
-            match rng.bool() {
-                true => cluster.planner.withdraw(job),
-                false => cluster.enqueue(Waiting { priority: rng.u32(..3), ..waiting }),
-            }
+            let mut waiting = cluster.waiting.remove(&job).unwrap();
+            prioritize(&mut waiting, rng.u32(..3));
+            if rng.bool() { cluster.planner.withdraw(job) } else { cluster.enqueue(waiting) }
         }
     }
 }
