@@ -186,7 +186,7 @@ fn scontrol_changes_jobs_nodes_and_partitions() {
         ],
     );
     cluster.await_output("squeue -hj1 -O statecompact:3,restartcnt:2,prioritylong:", "PD 1 0");
-    assert!(cluster.err("scontrol update job=2 name=x numcpus=3").contains("numcpus=3"));
+    assert!(cluster.err("scontrol update job=2 name=x reboot=yes").contains("reboot=yes"));
     assert_eq!(cluster.field("2", "JobName"), "renamed", "a refused update changes nothing");
     assert!(cluster.err("scontrol hold 999").starts_with("Invalid job id specified for job 999"));
     assert!(cluster.err("scontrol update node=n1 state=drain").contains("must specify a reason"));

@@ -18,6 +18,8 @@ pub struct PartitionConfig {
     pub default: bool,
     pub state: PartitionState,
     pub hidden: bool,
+    /// Takes its jobs while it takes none.
+    pub alternate: Option<Text>,
     pub max_time: TimeLimit,
     /// `None` is `max_time`.
     pub default_time: Option<TimeLimit>,
@@ -99,6 +101,7 @@ impl Default for PartitionConfig {
             default: false,
             state: PartitionState::Up,
             hidden: false,
+            alternate: None,
             max_time: TimeLimit::Unlimited,
             default_time: None,
             over_time_limit: None,

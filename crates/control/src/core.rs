@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use muster_model::{Identity, Job, JobId, Shared, Time};
 use muster_wire::PROTOCOL_VERSION;
-use muster_wire::request::{Envelope, Refusal, Reply, Request, headline};
+use muster_wire::request::{Envelope, JobTally, Refusal, Reply, Request, headline};
 
 use crate::event::{Event, JobEvent};
 use crate::io::{Batch, Call, Effect, Input, Reading, Setup, Ticket};
@@ -41,6 +41,7 @@ pub struct Core {
     pub(crate) power: PowerState,
     pub(crate) reminders: Reminders,
     pub(crate) step_queues: StepQueues,
+    pub(crate) tally: JobTally,
     pub(crate) watchers: Watchers,
     /// Nothing is retired while the history is being asked, so that a job is found in one place or the other.
     pub(crate) recalls: usize,
@@ -65,6 +66,7 @@ impl Core {
             power: PowerState::default(),
             reminders: Reminders::default(),
             step_queues: StepQueues::default(),
+            tally: JobTally::default(),
             watchers: Watchers::default(),
             recalls: 0,
             forecast: SharedForecast::default(),
@@ -145,10 +147,13 @@ impl Core {
                 self.once(id, |core| core.change_jobs(&caller, &jobs, &action, past))?
             }
             Request::ChangeNodes(nodes, update) => self.change_nodes(&caller, &nodes, &update)?,
-            Request::ChangePartition(name, settings) => {
+            Request::ChangePartition(name, change) => {
                 self.forecast = SharedForecast::default();
-                self.change_partition(&caller, name, settings)?
+                self.change_partition(&caller, name, change)?
             }
+            Request::Notify(job, text) => self.notify(&caller, &job, &text)?,
+            Request::Instruct(nodes, what) => return self.instruct(ticket, &caller, nodes.as_deref(), what),
+            Request::Statistics { reset } => return self.statistics(ticket, Identity::clone(&caller), reset),
             Request::Script(job) => return self.script(ticket, &caller, &job),
             Request::Query(query) => {
                 return self.read(ticket, |snapshot| Reading::Query(snapshot, caller, query));
@@ -225,6 +230,7 @@ impl Core {
 
     pub(crate) fn emit(&mut self, event: Event) {
         let is_over = |job: &Shared<Job>| job.end.is_some() && job.steps().is_empty();
+        self.count(&event);
         self.state.apply(&event, &mut self.batch.writes);
         if let Event::Job(id, JobEvent::Ended(_) | JobEvent::StepEnded { .. }) = event
             && self.state.job(id).is_some_and(is_over)

@@ -5,6 +5,7 @@ use muster_model::{
     Allocation, End, Hold, IndexSet, Job, JobId, JobSpec, NodeRecord, Prospect, RequestId, Shared, Step,
     StepId, StepReport, StopCause, Text, Time, TimeLimit,
 };
+use muster_wire::request::PartitionChange;
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Event {
@@ -27,9 +28,8 @@ pub enum Event {
     Retired(#[n(0)] JobId),
     #[n(4)]
     Node(#[n(0)] Text, #[n(1)] NodeRecord),
-    /// Settings that stand in for slurm.conf's until it is read again.
     #[n(5)]
-    Partition(#[n(0)] Text, #[n(1)] Vec<(Text, Text)>),
+    Partition(#[n(0)] Text, #[n(1)] PartitionChange),
     #[n(6)]
     PartitionsReset,
     /// This request made its changes, and must not make them again if it is retried.

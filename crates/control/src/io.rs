@@ -10,7 +10,7 @@ use muster_model::{BlobId, Bytes, Gid, Identity, Job, JobId, Seconds, Shared, St
 use muster_plan::schedule::Waiting;
 use muster_wire::link::{Brief, Order, Registration, Report, Work};
 use muster_wire::query::Query;
-use muster_wire::request::{Envelope, Reply};
+use muster_wire::request::{Envelope, Instruction, JobTally, Reply};
 
 use crate::event::Event;
 use crate::records::{Archived, Checkpoint};
@@ -81,12 +81,19 @@ pub enum Effect {
     Run(Program),
     /// Close a node's connection, which a newer one has replaced.
     Close(Ticket),
+    Obey(Instruction),
     /// A line for the admin's log.
     Note(String),
 }
 
 pub enum Reading {
     Query(Snapshot, Shared<Identity>, Box<Query>),
+    Statistics {
+        snapshot: Snapshot,
+        asker: Identity,
+        jobs: JobTally,
+        reset: bool,
+    },
     /// For [`Snapshot::estimate`].
     Estimate(Snapshot, Box<Waiting>, Option<Time>),
 }

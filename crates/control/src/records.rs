@@ -10,6 +10,7 @@ use muster_model::{
     ArrayPart, Exit, IndexSet, Job, JobId, NodeRecord, Outcome, Prospect, RequestId, Run, Seconds, Shared,
     Step, StepId, StepKey, StepReport, Text, Time,
 };
+use muster_wire::request::{PartitionChange, PartitionVerb};
 
 use crate::event::{Event, JobEvent};
 
@@ -31,7 +32,7 @@ pub struct Head {
     #[n(0)]
     pub last_job: Option<JobId>,
     #[n(1)]
-    pub partition_settings: Vec<(Text, Vec<(Text, Text)>)>,
+    pub partition_changes: Vec<(Text, PartitionChange)>,
     /// For an array that still has tasks in memory, the worst failure among those that are retired.
     #[n(2)]
     pub retired_failures: BTreeMap<JobId, RetiredFailure>,
@@ -125,8 +126,8 @@ impl Records {
             Event::Split { from, tasks, to } => self.split(*from, tasks, *to)?,
             Event::Retired(id) => return self.retire(*id),
             Event::Node(name, record) => drop(self.nodes.insert(name.clone(), record.clone())),
-            Event::Partition(name, settings) => self.override_partition(name, settings),
-            Event::PartitionsReset => self.head.partition_settings.clear(),
+            Event::Partition(name, change) => self.note_partition_change(name, change),
+            Event::PartitionsReset => self.head.partition_changes.clear(),
             Event::Served(request) => {
                 self.head.served.push_front(*request);
                 self.head.served.truncate(SERVED_KEPT);
@@ -171,14 +172,16 @@ impl Records {
     }
 
     /// Only the latest value of each key is kept, so that a script which toggles a partition grows nothing.
-    fn override_partition(&mut self, name: &Text, settings: &[(Text, Text)]) {
-        let replaced = |key: &Text| settings.iter().any(|(new, _)| new.eq_ignore_ascii_case(key));
-        let all = &mut self.head.partition_settings;
-        for (_, earlier) in all.iter_mut().filter(|(partition, _)| partition == name) {
-            earlier.retain(|(key, _)| !replaced(key));
-        }
-        all.retain(|(_, earlier)| !earlier.is_empty());
-        all.push((name.clone(), settings.to_vec()));
+    fn note_partition_change(&mut self, name: &Text, change: &PartitionChange) {
+        let replaced = |key: &Text| change.settings.iter().any(|(new, _)| new.eq_ignore_ascii_case(key));
+        self.head.partition_changes.retain_mut(|(partition, earlier)| {
+            if partition != name || change.verb != PartitionVerb::Update {
+                return partition != name;
+            }
+            earlier.settings.retain(|(key, _)| !replaced(key));
+            earlier.verb == PartitionVerb::Create || !earlier.settings.is_empty()
+        });
+        self.head.partition_changes.push((name.clone(), change.clone()));
     }
 }
 

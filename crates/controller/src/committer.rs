@@ -58,7 +58,9 @@ impl Committer {
 
 fn commit(store: &mut Store, batch: Batch, effects: &Effects) -> Result<(), muster_store::Error> {
     if batch.changes_store() {
+        let began = std::time::Instant::now();
         store.commit(&batch)?;
+        effects.meters().lock().commits.add(began.elapsed());
     }
     // Every effect is tried, or a command whose change is on disk could be told that it failed.
     let results = batch.effects.into_iter().map(|effect| release(store, effect, effects));

@@ -81,7 +81,7 @@ impl Driver {
 
     fn turn(&mut self, messages: &Receiver<Message>) -> anyhow::Result<()> {
         let may_work = self.outage.is_none() && !self.is_stopping && self.core.backlog() < MOST_BACKLOG;
-        let pace = if may_work { self.core.advance(now()) } else { Pace::Idle(None) };
+        let pace = if may_work { self.advance() } else { Pace::Idle(None) };
         self.flush();
         let first = match messages.recv_timeout(self.sleep(pace)) {
             Ok(message) => Some(message),
@@ -92,6 +92,13 @@ impl Driver {
             self.take(message)?;
         }
         self.probe()
+    }
+
+    fn advance(&mut self) -> Pace {
+        let began = Instant::now();
+        let pace = self.core.advance(now());
+        self.effects.meters().lock().planning.add(began.elapsed());
+        pace
     }
 
     fn sleep(&self, pace: Pace) -> Duration {
@@ -197,6 +204,6 @@ fn since_epoch() -> Duration {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
-fn now() -> Time {
+pub fn now() -> Time {
     Time(since_epoch().as_secs().cast_signed())
 }

@@ -10,6 +10,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use crate::driver::Message;
+use crate::meters::Meters;
 use crate::network::Hub;
 use crate::outlets::{Outgoing, Outlets};
 use crate::readers::Readers;
@@ -40,7 +41,10 @@ impl Effects {
 
     /// Whether it only serves a command, and so may happen even if its batch is never stored.
     pub fn is_answer(effect: &Effect) -> bool {
-        matches!(effect, Effect::Reply(..) | Effect::Read(..) | Effect::Script(..) | Effect::Recall(..))
+        matches!(
+            effect,
+            Effect::Reply(..) | Effect::Read(..) | Effect::Script(..) | Effect::Recall(..) | Effect::Obey(_)
+        )
     }
 
     pub fn carry_out(&self, effect: Effect) {
@@ -56,6 +60,7 @@ impl Effects {
             Effect::Run(program) => {
                 drop(self.runtime.spawn(run(program, self.hub.clone(), self.programs.clone())))
             }
+            Effect::Obey(instruction) => muster_wire::daemon::obey(instruction),
             Effect::Note(line) => tracing::warn!("{line}"),
             Effect::Launch(..) | Effect::Script(..) | Effect::Recall(..) => {
                 unreachable!("the committer takes these")
@@ -65,6 +70,10 @@ impl Effects {
 
     pub fn outlets(&self) -> &Outlets {
         &self.hub.outlets
+    }
+
+    pub fn meters(&self) -> &Meters {
+        &self.hub.meters
     }
 
     pub fn tell(&self, message: Message) {

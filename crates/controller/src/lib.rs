@@ -7,6 +7,7 @@
 mod committer;
 mod driver;
 mod effects;
+mod meters;
 mod network;
 mod options;
 mod outlets;

@@ -55,9 +55,7 @@ impl Options {
     }
 
     pub fn level(&self, configured: LogLevel) -> LevelFilter {
-        let levels =
-            [LevelFilter::OFF, LevelFilter::ERROR, LevelFilter::INFO, LevelFilter::DEBUG, LevelFilter::TRACE];
-        levels[(configured as usize + self.verbosity).min(levels.len() - 1)]
+        muster_wire::daemon::log_level(configured as usize + self.verbosity)
     }
 }
 

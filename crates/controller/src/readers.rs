@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 
 use muster_control::{Reading, Ticket};
-use muster_wire::request::{Refusal, Reply};
+use muster_wire::request::{Refusal, Reply, Statistics};
 
 use crate::network::Hub;
 
@@ -40,14 +40,21 @@ fn work(queue: &Mutex<mpsc::Receiver<Task>>, hub: &Hub) {
         let failed =
             |_| Reply::Refused(Refusal::because("Unspecified error", "the controller failed to answer"));
         hub.outlets
-            .reply(ticket, &catch_unwind(AssertUnwindSafe(|| answer(*reading))).unwrap_or_else(failed));
+            .reply(ticket, &catch_unwind(AssertUnwindSafe(|| answer(*reading, hub))).unwrap_or_else(failed));
     }
 }
 
-fn answer(reading: Reading) -> Reply {
+fn answer(reading: Reading, hub: &Hub) -> Reply {
     match reading {
         Reading::Query(snapshot, asker, query) => {
             muster_report::answer(&snapshot, &asker, &query).map_or_else(Reply::Refused, Reply::Answer)
+        }
+        Reading::Statistics { snapshot, asker, jobs, reset } => {
+            if reset {
+                hub.meters.reset(snapshot.now);
+            }
+            let statistics = hub.meters.read(&snapshot, &asker, jobs);
+            Reply::Statistics(Box::new(Statistics { open_requests: hub.quota.seated(), ..statistics }))
         }
         Reading::Estimate(snapshot, waiting, begin) => Reply::Estimate(snapshot.estimate(*waiting, begin)),
     }

@@ -118,6 +118,17 @@ pub struct Labels {
     pub mail_user: Option<Text>,
     #[n(6)]
     pub mail_types: Vec<MailType>,
+    /// Only an operator may write it.
+    #[n(7)]
+    pub admin_comment: Option<Text>,
+    #[n(8)]
+    pub extra: Option<Text>,
+    /// `--network`, which the site's hooks and MPI libraries read from `SLURM_NETWORK`.
+    #[n(9)]
+    pub network: Option<Text>,
+    /// The generic resources and licences that were asked for with no count, and are shown so.
+    #[n(10)]
+    pub uncounted: Vec<Text>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]

@@ -117,7 +117,7 @@ fn mend(world: &mut World) -> Outcome {
         .then(|| Request::Cancel(Box::new(Cancellation { selection, ..Default::default() })));
     let requests = [
         Request::ChangeNodes("ALL".into(), resume),
-        Request::ChangePartition("short".into(), vec![("State".into(), "UP".into())]),
+        Request::ChangePartition("short".into(), vec![("State".into(), "UP".into())].into()),
         Request::ChangeJobs(Selection::default(), Box::new(JobAction::Release)),
         Request::ChangeJobs(Selection::default(), Box::new(JobAction::Resume)),
     ];

@@ -72,7 +72,7 @@ pub fn request(rng: &mut Rng, known: &[JobId], now: Time) -> Request {
             0 => Request::Reconfigure,
             _ => Request::ChangePartition(
                 "short".into(),
-                vec![("State".into(), pick(rng, &["UP", "DOWN"]).into())],
+                vec![("State".into(), pick(rng, &["UP", "DOWN"]).into())].into(),
             ),
         },
         10 => {

@@ -221,7 +221,7 @@ impl World {
             Effect::Reload(ticket) => self.returning.push(Input::Reloaded(Some(ticket), self.setup.clone())),
             Effect::Run(program) => self.run_program(&program),
             Effect::Read(ticket, _) | Effect::Script(ticket, _) => drop(self.calls.remove(&ticket)),
-            Effect::Note(_) => {}
+            Effect::Note(_) | Effect::Obey(_) => {}
         }
         Ok(())
     }

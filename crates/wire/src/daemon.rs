@@ -4,17 +4,25 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::getpid;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::fmt::writer::{BoxMakeWriter, MakeWriterExt};
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Registry, reload};
+
+use crate::request::Instruction;
 
 /// Leaves the terminal and goes on in the background. Call it before any thread is started.
 pub fn detach() -> io::Result<()> {
     Ok(nix::unistd::daemon(true, false)?)
 }
 
+static LOG_LEVEL: OnceLock<reload::Handle<LevelFilter, Registry>> = OnceLock::new();
 static LOG_FILE: Mutex<Option<(PathBuf, File)>> = Mutex::new(None);
 
 /// Logs to `file`, and to standard error if in the `foreground` or if there is no file.
@@ -25,8 +33,30 @@ pub fn start_log(file: Option<&Path>, level: LevelFilter, foreground: bool) -> i
         Some(_) => BoxMakeWriter::new(|| LogFile),
         None => BoxMakeWriter::new(io::stderr),
     };
-    let log = tracing_subscriber::fmt().with_max_level(level).with_target(false).log_internal_errors(false);
-    log.with_writer(writer).try_init().map_err(io::Error::other)
+    let (filter, handle) = reload::Layer::new(level);
+    let _ = LOG_LEVEL.set(handle);
+    let log = tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false);
+    Registry::default().with(filter).with(log.with_writer(writer)).try_init().map_err(io::Error::other)
+}
+
+/// Does to this daemon what `scontrol setdebug` or `scontrol shutdown` asks.
+pub fn obey(instruction: Instruction) {
+    tracing::info!("an admin asks for {instruction:?}");
+    let done = match (instruction, LOG_LEVEL.get()) {
+        (Instruction::LogLevel(rank), Some(level)) => {
+            level.reload(log_level(rank.into())).map_err(io::Error::other)
+        }
+        (Instruction::LogLevel(_), None) => Ok(()),
+        (Instruction::Stop, _) => kill(getpid(), Signal::SIGTERM).map_err(io::Error::from),
+    };
+    done.unwrap_or_else(|error| tracing::error!("{instruction:?}: {error}"));
+}
+
+/// See [`Instruction::LogLevel`].
+pub fn log_level(rank: usize) -> LevelFilter {
+    let levels =
+        [LevelFilter::OFF, LevelFilter::ERROR, LevelFilter::INFO, LevelFilter::DEBUG, LevelFilter::TRACE];
+    levels[rank.min(levels.len() - 1)]
 }
 
 /// Opens the log anew after it has been rotated. Sites ask for that with SIGUSR2.

@@ -5,7 +5,7 @@ use muster_model::{
     Bytes, Identity, NodeFacts, NodeLoad, Shared, Step, StepKey, StepReport, StopCause, Text,
 };
 
-use crate::request::Grant;
+use crate::request::{Grant, Instruction};
 
 /// The first frame on a connection to the controller's port.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -72,6 +72,8 @@ pub enum Order {
     /// Read the configuration again.
     #[n(9)]
     Reconfigure,
+    #[n(30)]
+    Instruct(#[n(0)] Instruction),
 }
 
 /// From a node.

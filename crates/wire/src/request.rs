@@ -1,11 +1,16 @@
 //! What commands ask of the controller, and its replies.
 
+mod administration;
+mod job_change;
+
 use minicbor::{Decode, Encode};
 use muster_model::{
-    Bytes, Exit, Fault, Job, JobId, JobRef, JobSpec, JobState, Outcome, RequestId, Resources, Seconds,
-    Shared, Step, StepFit, StepId, Text, Time, TimeLimit,
+    Bytes, Exit, Fault, Job, JobId, JobRef, JobSpec, JobState, Outcome, RequestId, Resources, Seconds, Step,
+    StepFit, StepId, Text, Time,
 };
 
+pub use self::administration::{Instruction, JobTally, PartitionChange, PartitionVerb, Statistics, Timing};
+pub use self::job_change::JobChange;
 use crate::query::{Answer, Query};
 
 /// The largest batch script, as Slurm's default `max_script_size`.
@@ -57,9 +62,21 @@ pub enum Request {
     /// A host list or `ALL`: [`Reply::Done`].
     #[n(9)]
     ChangeNodes(#[n(0)] Text, #[n(1)] NodeUpdate),
-    /// `Key=Value` settings as on a PartitionName line: [`Reply::Done`].
+    /// [`Reply::Done`].
     #[n(10)]
-    ChangePartition(#[n(0)] Text, #[n(1)] Vec<(Text, Text)>),
+    ChangePartition(#[n(0)] Text, #[n(1)] PartitionChange),
+    /// Puts a line in the error streams of a job: [`Reply::Done`].
+    #[n(30)]
+    Notify(#[n(0)] JobRef, #[n(1)] Text),
+    /// For the daemons of these nodes, or with none for the controller: [`Reply::Done`].
+    #[n(31)]
+    Instruct(#[n(0)] Option<Text>, #[n(1)] Instruction),
+    /// [`Reply::Statistics`], after setting the counts to zero if `reset`.
+    #[n(32)]
+    Statistics {
+        #[n(0)]
+        reset: bool,
+    },
     /// [`Reply::Script`].
     #[n(11)]
     Script(#[n(0)] JobRef),
@@ -107,6 +124,8 @@ pub enum Reply {
     Script(#[n(0)] Bytes),
     #[n(10)]
     Answer(#[n(0)] Answer),
+    #[n(30)]
+    Statistics(#[n(0)] Box<Statistics>),
     /// With what went wrong on a node, if the controller still knows.
     #[n(11)]
     StepEnded(#[n(0)] Option<Fault>),
@@ -285,86 +304,6 @@ pub enum JobAction {
     Update(#[n(0)] Vec<JobChange>),
 }
 
-/// One `Key=Value` of `scontrol update job`. An inner `None` clears the setting.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub enum JobChange {
-    #[n(0)]
-    Name(#[n(0)] Text),
-    #[n(1)]
-    TimeLimit(#[n(0)] TimeLimit),
-    /// `TimeLimit+=` or `TimeLimit-=`, in seconds.
-    #[n(2)]
-    TimeLimitBy(#[n(0)] i64),
-    #[n(3)]
-    TimeMin(#[n(0)] Option<Seconds>),
-    #[n(4)]
-    Partitions(#[n(0)] Vec<Text>),
-    #[n(5)]
-    Nice(#[n(0)] i32),
-    #[n(6)]
-    Begin(#[n(0)] Option<Time>),
-    #[n(7)]
-    Deadline(#[n(0)] Option<Time>),
-    #[n(8)]
-    Dependency(#[n(0)] Option<Shared<muster_model::Dependency>>),
-    #[n(9)]
-    ArrayThrottle(#[n(0)] Option<u32>),
-    #[n(10)]
-    Requeue(#[n(0)] bool),
-    #[n(11)]
-    Comment(#[n(0)] Option<Text>),
-    #[n(12)]
-    Account(#[n(0)] Option<Text>),
-    #[n(13)]
-    Qos(#[n(0)] Option<Text>),
-    #[n(14)]
-    Wckey(#[n(0)] Option<Text>),
-    #[n(15)]
-    MailUser(#[n(0)] Option<Text>),
-    #[n(16)]
-    MailTypes(#[n(0)] Vec<muster_model::MailType>),
-    #[n(17)]
-    Nodes(#[n(0)] muster_model::NodeRange),
-    #[n(18)]
-    Tasks(#[n(0)] u32),
-    #[n(19)]
-    CpusPerTask(#[n(0)] u32),
-    #[n(20)]
-    TasksPerNode(#[n(0)] u32),
-    #[n(21)]
-    MinCpusPerNode(#[n(0)] u32),
-    #[n(22)]
-    Memory(#[n(0)] muster_model::Memory),
-    #[n(23)]
-    TmpDisk(#[n(0)] muster_model::MiB),
-    #[n(24)]
-    Sharing(#[n(0)] muster_model::Sharing),
-    #[n(25)]
-    Contiguous(#[n(0)] bool),
-    #[n(26)]
-    Constraint(#[n(0)] Option<Text>),
-    #[n(27)]
-    Prefer(#[n(0)] Option<Text>),
-    #[n(28)]
-    RequiredNodes(#[n(0)] Option<Text>),
-    #[n(29)]
-    ExcludedNodes(#[n(0)] Option<Text>),
-    #[n(30)]
-    Gres(#[n(0)] Vec<muster_model::GresRequest>),
-    #[n(31)]
-    Licenses(#[n(0)] Vec<muster_model::LicenseCount>),
-    #[n(32)]
-    Switches(#[n(0)] Option<muster_model::Switches>),
-    #[n(33)]
-    WorkDir(#[n(0)] Bytes),
-    #[n(34)]
-    Input(#[n(0)] Bytes),
-    #[n(35)]
-    Output(#[n(0)] Bytes),
-    #[n(36)]
-    Error(#[n(0)] Bytes),
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct NodeUpdate {
     #[n(0)]
@@ -400,7 +339,9 @@ impl Request {
         use Request::{Allocation, AttachStep, Attend, Await, AwaitStep, Estimate, Ping, Query, Script};
         let only_looks =
             matches!(self, Ping | Estimate(_) | Script(_) | Query(_) | Allocation(_) | AttachStep(..));
-        !only_looks && !matches!(self, Attend(_) | Await(_) | AwaitStep(..))
+        !only_looks
+            && !matches!(self, Attend(_) | Await(_) | AwaitStep(..))
+            && !matches!(self, Self::Instruct(..) | Self::Statistics { .. })
     }
 }
 

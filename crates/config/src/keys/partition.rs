@@ -19,6 +19,7 @@ pub(crate) const KEYS: Table<PartitionConfig> = &[
     set!("Default", default),
     set!("State", state, state),
     set!("Hidden", hidden),
+    set!("Alternate", alternate, |text| inheritable(text, name)),
     set!("MaxTime", max_time, time_limit),
     set!("DefaultTime", default_time, |text| inheritable(text, |text| Ok(text.parse()?))),
     set!("OverTimeLimit", over_time_limit, |text| inheritable(text, time_limit)),
@@ -32,6 +33,7 @@ pub(crate) const KEYS: Table<PartitionConfig> = &[
     K::with("MaxMemPerNode", |it, text| memory(&mut it.max_memory, Memory::PerNode, text)),
     set!("DefMemPerGPU", default_memory_per_gpu, amount),
     set!("DefCpuPerGPU", default_cpus_per_gpu, amount),
+    K::with("JobDefaults", set_job_defaults),
     set!("OverSubscribe|Shared", oversubscribe, oversubscribe),
     set!("ExclusiveUser", exclusive_user),
     set!("LLN", least_loaded),
@@ -59,7 +61,6 @@ pub(crate) const KEYS: Table<PartitionConfig> = &[
     K::missing("QOS", ACCOUNTS),
     K::missing("TRESBillingWeights", PRIORITY),
     K::missing("PreemptMode GraceTime", PREEMPTION),
-    K::missing("Alternate", "a job for a closed partition is refused, not moved"),
     K::missing("CpuBind", "the default binding is the cluster's, from TaskPluginParam"),
 ];
 
@@ -96,6 +97,20 @@ fn oversubscribe(text: &str) -> Outcome<OverSubscribe> {
     // Sharing a CPU with no other job is not sharing it.
     let yes = if jobs > 1 { Yes(jobs) } else { No };
     one_of(word, &[("NO", No), ("EXCLUSIVE", Exclusive), ("YES", yes), ("FORCE", Force(jobs))])
+}
+
+/// Both defaults for GPUs at once, as `scontrol` shows them.
+fn set_job_defaults(partition: &mut PartitionConfig, text: &str) -> Outcome {
+    (partition.default_cpus_per_gpu, partition.default_memory_per_gpu) = (None, None);
+    for item in crate::value::items(text).filter(|item| !matches!(*item, "(null)")) {
+        let (key, value) = item.split_once('=').unwrap_or((item, ""));
+        if one_of(key, &[("DefCpuPerGPU", true), ("DefMemPerGPU", false)])? {
+            partition.default_cpus_per_gpu = amount(value)?;
+        } else {
+            partition.default_memory_per_gpu = amount(value)?;
+        }
+    }
+    Ok(())
 }
 
 fn set_select(partition: &mut PartitionConfig, text: &str) -> Outcome {

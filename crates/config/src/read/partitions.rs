@@ -46,7 +46,28 @@ impl Config {
     pub fn update_partition(&mut self, name: &str, changes: &[(Text, Text)]) -> Result<(), ParseError> {
         let partition =
             self.partition(name).ok_or_else(|| ParseError(format!("there is no partition {name:?}")))?;
-        let mut partition = partition.clone();
+        self.settle_partition(name, partition.clone(), changes)
+    }
+
+    /// The same for `scontrol create partition`, which starts from the built-in defaults.
+    pub fn create_partition(&mut self, name: &str, settings: &[(Text, Text)]) -> Result<(), ParseError> {
+        let named = [("PartitionName".into(), name.into())];
+        self.settle_partition(name, PartitionConfig::default(), &[&named, settings].concat())
+    }
+
+    /// Where the jobs of a partition that takes none go instead, along a chain of `Alternate`s.
+    pub fn open_alternate(&self, name: &str) -> Option<&PartitionConfig> {
+        let next = |closed: &&PartitionConfig| self.partition(closed.alternate.as_ref()?);
+        let chain = std::iter::successors(self.partition(name), next);
+        chain.take(self.partitions.len()).find(|partition| partition.state.takes_jobs())
+    }
+
+    fn settle_partition(
+        &mut self,
+        name: &str,
+        mut partition: PartitionConfig,
+        changes: &[(Text, Text)],
+    ) -> Result<(), ParseError> {
         let place = Place::whole(&self.path);
         let mut report = Report::default();
         for (key, value) in changes {

@@ -13,9 +13,10 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use imbl::Vector;
 use muster_config::Config;
-use muster_model::{BlobId, Job, JobId, NodeStatus, Shared, Text, Time};
+use muster_model::{BlobId, Job, JobId, NodeStatus, Shared, Time};
 use muster_plan::place::{Ledger, Machine};
 use muster_plan::schedule::Planner;
+use muster_wire::request::{PartitionChange, PartitionVerb};
 
 use self::blobs::Blobs;
 pub use self::blobs::blob_id;
@@ -47,9 +48,9 @@ impl State {
     pub fn new(given_setup: Setup, restored: Restored, now: Time) -> Self {
         let mut setup = given_setup.clone();
         let Restored { records, dirty, interner } = restored;
-        for (partition, settings) in &records.head.partition_settings {
+        for (partition, change) in &records.head.partition_changes {
             // slurm.conf may have changed meanwhile. A setting that no longer makes sense lapses.
-            let _ = Arc::make_mut(&mut setup.config).update_partition(partition, settings);
+            let _ = setup.change_partition(partition, change);
         }
         let mut state = Self {
             planner: Planner::new(Arc::new(Machine::new(setup.config.clone()))),
@@ -154,16 +155,16 @@ impl State {
                     self.observe_node(node, |status| status.record = record.clone());
                 }
             }
-            Event::Partition(name, settings) => self.change_partition(name, settings),
+            Event::Partition(name, change) => self.change_partition(name, change),
             _ => {}
         }
     }
 
-    fn change_partition(&mut self, name: &str, settings: &[(Text, Text)]) {
+    fn change_partition(&mut self, name: &str, change: &PartitionChange) {
         // The verb has tried these settings already.
-        let _ = Arc::make_mut(&mut self.setup.config).update_partition(name, settings);
-        match (settings, self.setup.config.partition(name)) {
-            ([(key, _)], Some(partition)) if key.eq_ignore_ascii_case("State") => {
+        let _ = self.setup.change_partition(name, change);
+        match (change.verb, &change.settings[..], self.setup.config.partition(name)) {
+            (PartitionVerb::Update, [(key, _)], Some(partition)) if key.eq_ignore_ascii_case("State") => {
                 self.planner.set_partition_open(name, partition.state.starts_jobs());
             }
             _ => self.rederive(),

@@ -19,6 +19,7 @@ pub fn check_form(request: &Request) -> Result<(), Refusal> {
         Request::Await(job)
         | Request::Script(job)
         | Request::Allocation(job)
+        | Request::Notify(job, _)
         | Request::AttachStep(job, _) => check_reference(job),
         Request::StartStep(step) => {
             at_most("The step's name", step.name.len(), MOST_NAME_BYTES)?;
@@ -39,6 +40,9 @@ pub fn check_form(request: &Request) -> Result<(), Refusal> {
 }
 
 fn check_submission(submission: &Submission) -> Result<(), Refusal> {
+    if submission.spec.labels.admin_comment.is_some() {
+        return Err(Refusal::new("A job cannot be submitted with an AdminComment"));
+    }
     match (submission.spec.kind, &submission.script, &submission.inheritance) {
         (JobKind::Batch, Some(script), Some(inheritance)) => {
             at_most("The batch script", script.len(), MOST_SCRIPT_BYTES)?;

@@ -1,11 +1,13 @@
 //! What the controller does, a file for each verb. Each adds its methods to [`crate::Core`].
 
 mod access;
+mod administer;
 mod alarms;
 mod attend;
 mod cancel;
 mod change_job;
 mod change_node;
+mod change_partition;
 mod depend;
 mod end;
 mod fate;

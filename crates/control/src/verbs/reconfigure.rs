@@ -1,30 +1,15 @@
 //! Changes to the configuration of a running controller.
 
 use muster_config::Config;
-use muster_model::{Identity, Text};
+use muster_model::Identity;
 use muster_wire::link::Order;
 use muster_wire::request::{Refusal, Reply};
 
-use crate::admission::find_partition;
 use crate::core::{Core, Verdict};
 use crate::event::Event;
 use crate::io::{Effect, Setup, Ticket};
 
 impl Core {
-    pub(crate) fn change_partition(
-        &mut self,
-        caller: &Identity,
-        name: Text,
-        settings: Vec<(Text, Text)>,
-    ) -> Result<Reply, Refusal> {
-        self.require_admin(caller)?;
-        find_partition(self.state.config(), &name)?;
-        let tried = Config::clone(self.state.config()).update_partition(&name, &settings);
-        tried.map_err(|error| Refusal::because("Invalid partition setting", error.0))?;
-        self.emit(Event::Partition(name, settings));
-        Ok(Reply::Done(Vec::new()))
-    }
-
     pub(crate) fn reload(&mut self, ticket: Ticket, caller: &Identity) -> Verdict {
         self.require_admin(caller)?;
         self.effect(Effect::Reload(ticket));

@@ -115,6 +115,7 @@ impl Core {
         }
         let mut refusals = Vec::new();
         for name in std::mem::take(&mut spec.partitions) {
+            let name = config.open_alternate(&name).map_or(name, |alternate| alternate.name.clone());
             match check_access(self.state.setup(), owner, spec, admission::find_partition(config, &name)?) {
                 Ok(()) if spec.partitions.contains(&name) => {}
                 Ok(()) => spec.partitions.push(name),

@@ -50,6 +50,8 @@ impl Core {
     fn check_allowed(&self, caller: &Identity, job: &Job, change: &JobChange) -> Result<(), Refusal> {
         match change {
             JobChange::Nice(nice) => self.check_nice(caller, *nice),
+            JobChange::AdminComment(_) => self.require_admin(caller),
+            JobChange::EndTime(_) if job.active_run().is_none() => Err(Refusal::new("Job is not running")),
             JobChange::ArrayThrottle(_) if job.array.is_none() => {
                 Err(Refusal::because(INVALID_ARRAY, "the job is no array"))
             }
@@ -59,6 +61,8 @@ impl Core {
             | JobChange::ArrayThrottle(_)
             | JobChange::Requeue(_)
             | JobChange::Comment(_)
+            | JobChange::Extra(_)
+            | JobChange::EndTime(_)
             | JobChange::MailUser(_)
             | JobChange::MailTypes(_) => Ok(()),
             _ if job.is_pending() => Ok(()),
@@ -79,6 +83,10 @@ impl Core {
             JobChange::TimeLimitBy(seconds) => {
                 spec.time_limit = Some(shifted(self.time_limit_of(job), seconds)?)
             }
+            JobChange::EndTime(end) => {
+                let began = job.run.as_ref().map_or(self.now, |run| run.started + run.suspended_for);
+                spec.time_limit = Some(shifted(TimeLimit::Finite(Seconds(0)), end.0.saturating_sub(began.0))?)
+            }
             JobChange::TimeMin(least) => spec.time_min = least,
             JobChange::Partitions(partitions) => spec.partitions = partitions,
             JobChange::Nice(nice) => spec.nice = nice,
@@ -93,15 +101,17 @@ impl Core {
             JobChange::ArrayThrottle(throttle) => set_throttle(spec, throttle),
             JobChange::Requeue(requeue) => spec.requeue = Some(requeue),
             JobChange::Comment(comment) => spec.labels.make_mut().comment = comment,
+            JobChange::AdminComment(comment) => spec.labels.make_mut().admin_comment = comment,
+            JobChange::Extra(extra) => spec.labels.make_mut().extra = extra,
             JobChange::Account(account) => spec.labels.make_mut().account = account,
             JobChange::Qos(qos) => spec.labels.make_mut().qos = qos,
             JobChange::Wckey(wckey) => spec.labels.make_mut().wckey = wckey,
             JobChange::MailUser(user) => spec.labels.make_mut().mail_user = user,
             JobChange::MailTypes(types) => spec.labels.make_mut().mail_types = types,
             JobChange::WorkDir(folder) => spec.origin.make_mut().work_dir = folder,
-            JobChange::Input(path) => spec.streams.make_mut().input = Some(path),
-            JobChange::Output(path) => spec.streams.make_mut().output = Some(path),
-            JobChange::Error(path) => spec.streams.make_mut().error = Some(path),
+            JobChange::Input(path) => spec.streams.make_mut().input = path,
+            JobChange::Output(path) => spec.streams.make_mut().output = path,
+            JobChange::Error(path) => spec.streams.make_mut().error = path,
             other => change_resources(spec.resources.make_mut(), other),
         }
         Ok(())
@@ -145,6 +155,11 @@ fn change_resources(resources: &mut Resources, change: JobChange) {
         JobChange::Nodes(range) => resources.nodes = Some(range),
         JobChange::Tasks(tasks) => resources.tasks = Some(tasks),
         JobChange::CpusPerTask(cpus) => resources.cpus_per_task = Some(cpus),
+        JobChange::Cpus(cpus) => share_out(resources, cpus),
+        JobChange::SocketsPerNode(sockets) => resources.sockets_per_node = Some(sockets),
+        JobChange::CoresPerSocket(cores) => resources.cores_per_socket = Some(cores),
+        JobChange::ThreadsPerCore(threads) => resources.threads_per_core = Some(threads),
+        JobChange::SwitchWait(wait) => resources.switches.iter_mut().for_each(|it| it.wait = Some(wait)),
         JobChange::TasksPerNode(tasks) => resources.tasks_per_node = Some(tasks),
         JobChange::MinCpusPerNode(cpus) => resources.min_cpus_per_node = Some(cpus),
         JobChange::Memory(memory) => resources.memory = Some(memory),
@@ -162,6 +177,16 @@ fn change_resources(resources: &mut Resources, change: JobChange) {
     }
 }
 
+/// A job has no count of CPUs of its own: each task gets its part, and a task that would get none is dropped.
+fn share_out(resources: &mut Resources, cpus: u32) {
+    let nodes = resources.nodes.map_or(1, |range| range.min);
+    let tasks = resources.tasks.unwrap_or(nodes.saturating_mul(resources.tasks_per_node.unwrap_or(1))).max(1);
+    resources.cpus_per_task = Some(cpus.div_ceil(tasks));
+    if cpus < tasks {
+        resources.tasks = Some(cpus);
+    }
+}
+
 fn set_throttle(spec: &mut JobSpec, throttle: Option<u32>) {
     spec.array = spec.array.take().map(|array| ArraySpec { tasks: array.tasks.clone(), throttle }.into());
 }
@@ -174,7 +199,7 @@ fn shifted(limit: TimeLimit, seconds: i64) -> Result<TimeLimit, Refusal> {
 }
 
 fn is_time_limit(change: &JobChange) -> bool {
-    matches!(change, JobChange::TimeLimit(_) | JobChange::TimeLimitBy(_))
+    matches!(change, JobChange::TimeLimit(_) | JobChange::TimeLimitBy(_) | JobChange::EndTime(_))
 }
 
 /// A job in a partition that has since been drained can still be renamed.
@@ -184,6 +209,8 @@ fn bears_on_admission(change: &JobChange) -> bool {
         change,
         Name(_)
             | Comment(_)
+            | JobChange::AdminComment(_)
+            | JobChange::Extra(_)
             | Nice(_)
             | Dependency(_)
             | ArrayThrottle(_)

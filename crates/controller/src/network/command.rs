@@ -1,7 +1,7 @@
 //! Serves one command's connection, a request at a time.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use muster_control::{Call, Input};
 use muster_model::{Identity, Shared};
@@ -11,6 +11,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader
 use tokio::time::timeout;
 
 use super::Hub;
+use crate::meters;
 use crate::outlets::{Outgoing, Sequel};
 
 /// For a request to arrive or a reply to be read. A command that comes back later simply connects again.
@@ -67,6 +68,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         let ticket = outlet.ticket;
         let (is_attending, is_change) =
             (matches!(envelope.request, Request::Attend(_)), envelope.request.is_change());
+        let mut timed =
+            Some((meters::kind(&envelope.request), Instant::now())).filter(|it| it.0 != meters::WAIT);
         self.hub.input(Input::Call(Call { ticket, caller: self.caller.clone(), envelope }));
         let (on_purpose, result) = loop {
             let outgoing = tokio::select! {
@@ -77,6 +80,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                     Err(error) => (self.route == Route::Direct, Err(error)),
                 },
             };
+            if let Some((kind, arrived)) = timed.take() {
+                self.hub.meters.note_request(kind, &self.caller, arrived);
+            }
             match outgoing {
                 Some(Outgoing::Frame(bytes, sequel)) => match self.write(&bytes).await {
                     Ok(()) if sequel == Sequel::Always || (sequel == Sequel::IfAttending && is_attending) => {

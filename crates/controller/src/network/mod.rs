@@ -26,6 +26,7 @@ use tokio_rustls::TlsAcceptor;
 
 use self::quota::Quota;
 use crate::driver::Message;
+use crate::meters::Meters;
 use crate::outlets::Outlets;
 use crate::setup;
 
@@ -36,10 +37,11 @@ const MOST_HANDSHAKES: usize = 1024;
 /// What every connection shares.
 pub struct Hub {
     pub outlets: Outlets,
+    pub meters: Meters,
     pub site: Site,
     inbox: mpsc::Sender<Message>,
     directory: Directory,
-    quota: Quota,
+    pub quota: Quota,
     slurmd_timeout: AtomicU32,
 }
 
@@ -56,6 +58,7 @@ impl Hub {
         let slurmd_timeout = config.slurmd_timeout.0.into();
         Self {
             outlets: Outlets::default(),
+            meters: Meters::new(crate::driver::now()),
             site,
             inbox,
             directory: Directory::default(),

@@ -26,6 +26,11 @@ impl Quota {
         })
     }
 
+    /// How many commands are connected.
+    pub fn seated(&self) -> u64 {
+        self.open().values().sum()
+    }
+
     fn open(&self) -> MutexGuard<'_, HashMap<Uid, u64>> {
         self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }

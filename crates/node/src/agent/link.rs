@@ -117,6 +117,7 @@ async fn listen(
                 *accepted = true;
                 tracing::info!("registered with the controller at {controller}");
             }
+            Order::Instruct(instruction) => muster_wire::daemon::obey(instruction),
             Order::Reconfigure => {
                 let before = (agent.facts.borrow().clone(), agent.host().config.slurmd_timeout);
                 agent.reconfigure();

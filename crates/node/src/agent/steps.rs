@@ -84,7 +84,7 @@ impl Steps {
             Order::Signal(key, ..) | Order::Suspend(key, _) | Order::Tell(key, _) | Order::Attach(key, _) => {
                 return steps.forward(key, order);
             }
-            Order::Refused(_) | Order::Heard | Order::Reconfigure => return,
+            Order::Refused(_) | Order::Heard | Order::Reconfigure | Order::Instruct(_) => return,
         };
         steps.advance(handle, key);
     }

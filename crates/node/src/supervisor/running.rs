@@ -240,7 +240,12 @@ impl<'a> Supervisor<'a> {
                     frame::decode(&callback).and_then(|it| self.audience.call_onlooker(&it, self.assignment));
                 called.unwrap_or_else(|error| tracing::info!("sattach to {key} failed: {error}"));
             }
-            Order::Refused(_) | Order::Launch(..) | Order::Forget(_) | Order::Heard | Order::Reconfigure => {}
+            Order::Refused(_)
+            | Order::Launch(..)
+            | Order::Forget(_)
+            | Order::Heard
+            | Order::Reconfigure
+            | Order::Instruct(_) => {}
         }
     }
 

@@ -60,21 +60,28 @@ static KEYS: &[(&[&str], &str, Reader)] = &[
     }),
     (&["Licenses"], "licences", |v| Ok(Licenses(optional(v, values::licenses)?.unwrap_or_default()))),
     (&["Switches"], "COUNT[@TIME]", |v| optional(v, values::switches).map(Switches)),
+    (&["wait-for-switch"], "the seconds to wait for Switches", |v| {
+        values::number(v).map(Seconds).map(SwitchWait)
+    }),
+    (&["NumCPUs"], "CPUs in all, shared out among its tasks", |v| Ok(Cpus(values::node_range(v)?.min))),
+    (&["ReqSockets"], "the fewest sockets on a node", |v| values::count(v).map(SocketsPerNode)),
+    (&["ReqCores"], "the fewest cores on a socket", |v| values::count(v).map(CoresPerSocket)),
+    (&["ReqThreads"], "threads to use on each core", |v| values::count(v).map(ThreadsPerCore)),
+    (&["EndTime"], "when a running job's time runs out", |v| when::moment(v).map(EndTime)),
+    (&["AdminComment"], "a text that only an admin may write", |v| Ok(AdminComment(text(v)))),
+    (&["Extra"], "any text", |v| Ok(Extra(text(v)))),
     (&["WorkDir"], "the working folder", |v| path(v).map(WorkDir)),
-    (&["StdIn"], "the input file", |v| path(v).map(Input)),
-    (&["StdOut"], "the output file", |v| path(v).map(Output)),
-    (&["StdErr"], "the error file", |v| path(v).map(JobChange::Error)),
+    (&["StdIn"], "the input file", |v| optional(v, path).map(Input)),
+    (&["StdOut"], "the output file", |v| optional(v, path).map(Output)),
+    (&["StdErr"], "the error file", |v| optional(v, path).map(JobChange::Error)),
 ];
 
 static REFUSED: &[(&[&str], &str)] = &[
-    (&["NumCPUs"], "change NumTasks or CPUsPerTask"),
-    (&["EndTime"], "change TimeLimit"),
-    (&["wait-for-switch"], "write Switches=COUNT@TIME"),
     (&["NodeList"], "a running job cannot be made smaller"),
     (&["BurstBuffer"], "there are no burst buffers"),
     (&["Clusters", "ClusterFeatures"], crate::queue::NO_FEDERATION),
-    (&["ReqCores", "ReqSockets", "ReqThreads"], "submit the job again"),
-    (&["AdminComment", "Extra", "CoreSpec", "ThreadSpec", "DelayBoot", "Reboot"], super::NOT_BUILT),
+    (&["CoreSpec", "ThreadSpec"], "only CoreSpecCount in slurm.conf sets cores aside"),
+    (&["DelayBoot", "Reboot"], "nodes are not rebooted for a job"),
     (&["ReservationName", "ResetAccrueTime", "SiteFactor"], super::NOT_BUILT),
 ];
 
@@ -152,7 +159,7 @@ mod tests {
 
     #[test]
     fn a_key_that_is_not_taken_says_what_to_do() {
-        for (key, advice) in [("NumCPUs", "NumTasks"), ("Coment", "did you mean Comment"), ("Name+", "+=")] {
+        for (key, advice) in [("NodeList", "smaller"), ("Coment", "did you mean Comment"), ("Name+", "+=")] {
             assert!(edit((key, "1")).unwrap_err().to_string().contains(advice), "{key}");
         }
     }

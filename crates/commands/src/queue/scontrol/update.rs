@@ -34,7 +34,11 @@ pub fn update(session: &mut Session, words: &[&str]) -> Result {
     } else if let Some(nodes) = take(&mut pairs, "NodeName", 3) {
         session.change(Request::ChangeNodes(nodes.into(), node_update(changes(&pairs)?)?), FAILING)
     } else if let Some(name) = take(&mut pairs, "PartitionName", 3) {
-        let settings = changes(&pairs)?.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+        let settings = changes(&pairs)?
+            .iter()
+            .map(|&(key, value)| (key.into(), value.into()))
+            .collect::<Vec<_>>()
+            .into();
         session.change(Request::ChangePartition(name.into(), settings), FAILING)
     } else {
         Err(Error::new("No valid entity in update command")
