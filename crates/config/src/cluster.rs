@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use muster_model::{LicenseCount, Memory, MiB, Seconds, Text, TimeLimit};
 
 use crate::{
-    CgroupConfig, Findings, Hooks, JobContainer, Launch, NodeConfig, PartitionConfig, PowerConfig, Scheduler,
-    Select, Topology,
+    Accounting, CgroupConfig, Findings, Hooks, JobContainer, Launch, NodeConfig, PartitionConfig,
+    PowerConfig, PriorityConfig, Scheduler, Select, Topology,
 };
 
 pub const DEFAULT_CONTROLLER_PORT: u16 = 6817;
@@ -67,6 +67,8 @@ pub struct Config {
     /// For partitions that do not say.
     pub disable_root_jobs: bool,
     pub private_data: PrivateData,
+    pub accounting: Accounting,
+    pub priority: PriorityConfig,
     /// Nodes are taken to have what slurm.conf says, whatever they report.
     pub config_overrides: bool,
 
@@ -196,6 +198,8 @@ impl Default for Config {
             enforce_part_limits: None,
             disable_root_jobs: false,
             private_data: PrivateData::default(),
+            accounting: Accounting::default(),
+            priority: PriorityConfig::default(),
             config_overrides: false,
             select: Select::default(),
             scheduler: Scheduler::Backfill,

@@ -1,5 +1,6 @@
 //! slurm.conf and its companions, read into typed values.
 
+mod accounting;
 mod cluster;
 mod execution;
 mod findings;
@@ -18,6 +19,7 @@ mod table;
 mod topology;
 mod value;
 
+pub use accounting::*;
 pub use cluster::*;
 pub use execution::*;
 pub use findings::*;

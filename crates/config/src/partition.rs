@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use muster_model::{Memory, MiB, Seconds, Text, TimeLimit};
 
-use crate::{SelectUnit, Topology};
+use crate::{SelectUnit, Topology, TresWeights};
 
 /// Where a field that the cluster has too is `None`, the cluster's value holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +44,9 @@ pub struct PartitionConfig {
     pub deny_accounts: Vec<Text>,
     pub allow_qos: Option<Vec<Text>>,
     pub deny_qos: Vec<Text>,
+    /// The QOS whose limits hold for all its jobs, in small letters.
+    pub qos: Option<Text>,
+    pub billing_weights: Option<TresWeights>,
     /// The hosts that may submit, expanded. `None` is all.
     pub alloc_nodes: Option<Vec<Text>>,
     pub root_only: bool,
@@ -123,6 +126,8 @@ impl Default for PartitionConfig {
             deny_accounts: Vec::new(),
             allow_qos: None,
             deny_qos: Vec::new(),
+            qos: None,
+            billing_weights: None,
             alloc_nodes: None,
             root_only: false,
             disable_root_jobs: None,

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use muster_model::{Identity, Job, JobId, Shared, Time};
 use muster_wire::PROTOCOL_VERSION;
-use muster_wire::request::{Envelope, JobTally, Refusal, Reply, Request, headline};
+use muster_wire::request::{Envelope, JobTally, Refusal, Reply, Request};
 
 use crate::event::{Event, JobEvent};
 use crate::io::{Batch, Call, Effect, Input, Reading, Setup, Ticket};
@@ -268,20 +268,6 @@ impl Core {
     /// A handle to the record as it is now. Let go of it before the next event, or that event copies the record.
     pub(crate) fn job(&self, id: JobId) -> Option<Shared<Job>> {
         self.state.job(id).cloned()
-    }
-
-    pub(crate) fn is_admin(&self, caller: &Identity) -> bool {
-        self.state.setup().admins.contains(&caller.uid)
-    }
-
-    pub(crate) fn require_admin(&self, caller: &Identity) -> Result<(), Refusal> {
-        let detail = || Refusal::because(headline::ACCESS_DENIED, "only root and SlurmUser may do this");
-        if self.is_admin(caller) { Ok(()) } else { Err(detail()) }
-    }
-
-    pub(crate) fn require_owner(&self, caller: &Identity, job: &Job) -> Result<(), Refusal> {
-        let is_allowed = caller.uid == job.owner.uid || self.is_admin(caller);
-        if is_allowed { Ok(()) } else { Err(Refusal::new(headline::ACCESS_DENIED)) }
     }
 
     fn host(&self) -> muster_model::Text {

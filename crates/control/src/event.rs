@@ -1,9 +1,10 @@
 //! The journal's vocabulary. Events are outcomes, never requests, so replaying them needs no scheduler.
 
 use minicbor::{Decode, Encode};
+use muster_accounts::{Change, UsageChange};
 use muster_model::{
-    Allocation, End, Hold, IndexSet, Job, JobId, JobSpec, NodeRecord, Prospect, RequestId, Shared, Step,
-    StepId, StepReport, StopCause, Text, Time, TimeLimit,
+    Allocation, Charge, End, Hold, IndexSet, Job, JobId, JobSpec, NodeRecord, Prospect, RequestId, Shared,
+    Step, StepId, StepReport, StopCause, Text, Time, TimeLimit,
 };
 use muster_wire::request::PartitionChange;
 
@@ -35,6 +36,10 @@ pub enum Event {
     /// This request made its changes, and must not make them again if it is retried.
     #[n(7)]
     Served(#[n(0)] RequestId),
+    #[n(20)]
+    Book(#[n(0)] Vec<Change>),
+    #[n(21)]
+    Usage(#[n(0)] UsageChange),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -63,6 +68,8 @@ pub enum JobEvent {
         time_limit: TimeLimit,
         #[n(4)]
         configuring: bool,
+        #[n(10)]
+        charge: Charge,
     },
     /// Its nodes are up at last, and its time counts from now.
     #[n(6)]

@@ -31,12 +31,16 @@ impl Loader {
         self.0.records.nodes.insert(name, record);
     }
 
+    pub fn accounts(&mut self, row: muster_accounts::Row) {
+        row.restore(&mut self.0.records.book, &mut self.0.records.usage);
+    }
+
     /// What the event archives is in the history already: both were written in one commit.
     pub fn replay(&mut self, mut event: Event) {
         if let Event::Submitted(job) = &mut event {
             self.0.interner.job(job);
         }
-        self.0.dirty.note(&event);
+        self.0.dirty.note(&event, &self.0.records);
         self.0.records.apply(&event);
     }
 

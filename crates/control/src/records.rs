@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use imbl::OrdMap;
 use minicbor::{Decode, Encode};
+use muster_accounts::{Book, Row, Unsaved, Usage};
 use muster_model::{
     ArrayPart, Exit, IndexSet, Job, JobId, NodeRecord, Outcome, Prospect, RequestId, Run, Seconds, Shared,
     Step, StepId, StepKey, StepReport, Text, Time,
@@ -23,6 +24,8 @@ pub struct Records {
     pub jobs: OrdMap<JobId, Shared<Job>>,
     /// Nodes that have left slurm.conf stay, in case they come back.
     pub nodes: BTreeMap<Text, NodeRecord>,
+    pub book: Book,
+    pub usage: Usage,
 }
 
 /// Everything that is neither a job nor a node. It is small, and stored whole.
@@ -72,6 +75,8 @@ pub struct Checkpoint {
     /// `None` for a job that has been retired.
     pub jobs: Vec<(JobId, Option<Shared<Job>>)>,
     pub nodes: Vec<(Text, NodeRecord)>,
+    /// By number. `None` for a row that is gone.
+    pub accounts: Vec<(i64, Option<Row>)>,
 }
 
 /// Which records the journal has touched.
@@ -79,11 +84,18 @@ pub struct Checkpoint {
 pub struct Dirty {
     jobs: BTreeSet<JobId>,
     nodes: BTreeSet<Text>,
+    accounts: Unsaved,
     pub events: usize,
 }
 
 impl Dirty {
-    pub fn note(&mut self, event: &Event) {
+    /// To be called before the event is applied.
+    pub fn note(&mut self, event: &Event, records: &Records) {
+        match event {
+            Event::Book(_) => self.accounts.book = true,
+            Event::Usage(change) => self.accounts.note(change, &records.usage),
+            _ => {}
+        }
         self.events += 1;
         self.jobs.extend(event.jobs());
         if let Event::Node(name, _) = event {
@@ -92,9 +104,10 @@ impl Dirty {
     }
 
     pub fn checkpoint(&mut self, records: &Records) -> Checkpoint {
-        let Self { jobs, nodes, .. } = std::mem::take(self);
+        let Self { jobs, nodes, accounts, .. } = std::mem::take(self);
         Checkpoint {
             head: records.head.clone(),
+            accounts: accounts.rows(&records.book, &records.usage),
             jobs: jobs.into_iter().map(|id| (id, records.jobs.get(&id).cloned())).collect(),
             nodes: nodes
                 .into_iter()
@@ -111,7 +124,7 @@ impl Event {
             Self::Submitted(job) => [Some(job.id), None],
             Self::Job(id, _) | Self::Retired(id) => [Some(*id), None],
             Self::Split { from, to, .. } => [Some(*from), Some(*to)],
-            Self::Node(..) | Self::Partition(..) | Self::PartitionsReset | Self::Served(_) => [None, None],
+            _ => [None, None],
         };
         ids.into_iter().flatten()
     }
@@ -127,6 +140,8 @@ impl Records {
             Event::Retired(id) => return self.retire(*id),
             Event::Node(name, record) => drop(self.nodes.insert(name.clone(), record.clone())),
             Event::Partition(name, change) => self.note_partition_change(name, change),
+            Event::Book(changes) => changes.iter().for_each(|change| self.book.apply(change)),
+            Event::Usage(change) => self.usage.apply(change),
             Event::PartitionsReset => self.head.partition_changes.clear(),
             Event::Served(request) => {
                 self.head.served.push_front(*request);
@@ -194,9 +209,9 @@ fn apply_to_job(record: &mut Shared<Job>, event: &JobEvent) -> Option<Archived> 
         JobEvent::Eligible(since) => job.eligible = *since,
         JobEvent::Unmet(unmet) => job.unmet = unmet.clone(),
         JobEvent::Condition(position, prospect) => settle_condition(job, *position, *prospect)?,
-        JobEvent::Allocated { at, partition, allocation, time_limit, configuring } => {
+        JobEvent::Allocated { at, partition, allocation, time_limit, configuring, charge } => {
             let run = Run::new(partition.clone(), allocation.clone(), *at, *time_limit);
-            job.run = Some(Box::new(Run { configuring: *configuring, ..run }));
+            job.run = Some(Box::new(Run { configuring: *configuring, charge: *charge, ..run }));
         }
         JobEvent::StepEnded { at, step, node, report } => return end_step(job, *step, node, report, *at),
         JobEvent::Ended(end) => job.end = Some(end.clone()),
@@ -222,6 +237,7 @@ fn apply_to_run(run: &mut Run, event: &JobEvent) -> Option<()> {
         JobEvent::Suspended(at) => run.suspended_since = Some(*at),
         JobEvent::Resumed(at) => {
             let pause = at.since(run.suspended_since.take()?);
+            run.charge.resumed = Some(*at);
             run.suspended_for = Seconds(run.suspended_for.0.saturating_add(pause.0));
             run.steps.iter_mut().for_each(|step| step.end_by = step.end_by.map(|end| end + pause));
         }

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use foldhash::HashMap;
 use imbl::{OrdMap, OrdSet, Vector};
+use muster_accounts::{Book, Rights, Usage};
 use muster_config::{Config, PartitionConfig, PartitionState};
 use muster_model::{
     End, Exit, Hold, Identity, Job, JobId, JobRef, NodeStatus, Outcome, Prospect, Resources, Shared, Text,
@@ -26,6 +27,8 @@ pub struct Snapshot {
     pub now: Time,
     pub config: Arc<Config>,
     pub outlook: Outlook,
+    pub book: Book,
+    pub usage: Usage,
     setup: Setup,
     jobs: OrdMap<JobId, Shared<Job>>,
     members: OrdSet<Member>,
@@ -59,6 +62,8 @@ impl Snapshot {
             config: state.config().clone(),
             forecast: forecast.for_plan(now, &outlook),
             outlook,
+            book: state.records().book.clone(),
+            usage: state.records().usage.clone(),
             setup: state.setup().clone(),
             jobs: state.records().jobs.clone(),
             members: state.index().members.clone(),
@@ -95,8 +100,8 @@ impl Snapshot {
         self.nodes.iter()
     }
 
-    pub fn is_admin(&self, who: &Identity) -> bool {
-        self.setup.admins.contains(&who.uid)
+    pub fn rights(&self, who: &Identity) -> Rights {
+        Rights::new(who, &self.setup.admins, self.config.private_data, &self.book)
     }
 
     pub fn is_in_allowed_groups(&self, who: &Identity, partition: &PartitionConfig) -> bool {

@@ -54,7 +54,7 @@ impl Meters {
         };
         let (pending, running) = (count(|job| job.is_pending()), count(|job| job.active_run().is_some()));
         let private = snapshot.config.private_data;
-        let sees_all = snapshot.is_admin(asker) || !(private.users || private.jobs);
+        let sees_all = snapshot.rights(asker).is_operator() || !(private.users || private.jobs);
         let readings = self.lock();
         let users = readings.by_user.iter().filter(|&(&uid, _)| sees_all || uid == asker.uid);
         Statistics {

@@ -3,8 +3,8 @@
 use minicbor::{Decode, Encode};
 
 use crate::{
-    Allocation, BlobId, Exit, Identity, IndexSet, JobId, JobSpec, RequestId, Seconds, Shared, Step, StepId,
-    StepKey, StopCause, Text, Time, TimeLimit, Uid,
+    Allocation, BlobId, Charge, Exit, Identity, IndexSet, JobId, JobSpec, RequestId, Seconds, Shared, Step,
+    StepId, StepKey, StopCause, Text, Time, TimeLimit, Uid,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -119,6 +119,8 @@ pub struct Run {
     /// Earlier suspensions, which do not count against the time limit.
     #[n(10)]
     pub suspended_for: Seconds,
+    #[n(20)]
+    pub charge: Charge,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -347,6 +349,7 @@ impl Run {
             warned: false,
             suspended_since: None,
             suspended_for: Seconds(0),
+            charge: Charge::default(),
         }
     }
 

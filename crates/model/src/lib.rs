@@ -17,6 +17,7 @@ mod request;
 mod spec;
 mod step;
 mod text;
+mod tres;
 mod units;
 pub mod usage;
 pub mod variables;
@@ -33,6 +34,7 @@ pub use request::*;
 pub use spec::*;
 pub use step::*;
 pub use text::*;
+pub use tres::*;
 pub use units::*;
 pub use usage::Usage;
 

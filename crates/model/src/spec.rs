@@ -46,6 +46,12 @@ pub struct JobSpec {
     pub labels: Shared<Labels>,
     #[n(17)]
     pub warning: Option<WarningSignal>,
+    /// Set by hand, in place of the one that would be worked out.
+    #[n(24)]
+    pub priority: Option<u32>,
+    /// An operator's addition to its priority.
+    #[n(25)]
+    pub site_factor: Option<i32>,
 }
 
 /// The command that submitted a job.

@@ -28,7 +28,7 @@ impl<'a> View<'a> {
             config: &snapshot.config,
             now: snapshot.now,
             asker,
-            is_admin: snapshot.is_admin(asker),
+            is_admin: snapshot.rights(asker).is_operator(),
         }
     }
 
@@ -37,7 +37,9 @@ impl<'a> View<'a> {
     }
 
     pub fn may_see(self, job: &Job) -> bool {
-        self.is_admin || !self.config.private_data.jobs || self.owns(job)
+        let coordinates = |account| self.snapshot.book.coordinates(&self.asker.user, account);
+        let is_open = self.is_admin || !self.config.private_data.jobs || self.owns(job);
+        is_open || job.spec.labels.account.as_ref().is_some_and(coordinates)
     }
 
     pub fn jobs(self) -> impl DoubleEndedIterator<Item = &'a Job> {

@@ -11,6 +11,7 @@ pub struct Disk {
     head: Option<Vec<u8>>,
     jobs: BTreeMap<JobId, Vec<u8>>,
     nodes: BTreeMap<Text, Vec<u8>>,
+    accounts: BTreeMap<i64, Vec<u8>>,
     journal: Vec<Vec<u8>>,
     pub blobs: BTreeMap<BlobId, Bytes>,
     /// The last attempt of each retired job.
@@ -27,6 +28,10 @@ impl Disk {
             self.jobs.extend(job.as_ref().map(|job| (*id, encode(job))));
         }
         self.nodes.extend(checkpoint.nodes.iter().map(|(name, record)| (name.clone(), encode(record))));
+        for (number, row) in &checkpoint.accounts {
+            self.accounts.remove(number);
+            self.accounts.extend(row.as_ref().map(|row| (*number, encode(row))));
+        }
         self.journal.clear();
     }
 
@@ -49,6 +54,9 @@ impl Disk {
         }
         for (name, record) in &self.nodes {
             loader.node(name.clone(), decode(record)?);
+        }
+        for row in self.accounts.values() {
+            loader.accounts(decode(row)?);
         }
         for events in &self.journal {
             decode::<Vec<Event>>(events)?.into_iter().for_each(|event| loader.replay(event));

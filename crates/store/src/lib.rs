@@ -77,6 +77,9 @@ impl Store {
                 loader.node(Text::from(row.get::<_, String>(0)?), record(row, 1)?);
                 Ok(())
             })?;
+            each(database, "SELECT record FROM accounts", [], |row| {
+                record(row, 0).map(|row| loader.accounts(row))
+            })?;
             each(database, "SELECT events FROM journal ORDER BY position", [], |row| {
                 record(row, 0)
                     .map(|events: Vec<Event>| events.into_iter().for_each(|event| loader.replay(event)))
@@ -174,6 +177,14 @@ fn write_checkpoint(database: &Connection, checkpoint: &Checkpoint) -> Result<()
     }
     for (name, node) in &checkpoint.nodes {
         run(database, "INSERT OR REPLACE INTO nodes VALUES (?, ?)", params![name.as_str(), encoded(node)])?;
+    }
+    for (number, row) in &checkpoint.accounts {
+        match row {
+            Some(row) => {
+                run(database, "INSERT OR REPLACE INTO accounts VALUES (?, ?)", params![number, encoded(row)])?
+            }
+            None => run(database, "DELETE FROM accounts WHERE number = ?", [number])?,
+        }
     }
     run(database, "DELETE FROM journal", [])
 }

@@ -42,7 +42,7 @@ fn a_checkpoint_and_the_journal_after_it_give_the_records_back() {
 
     let mut second = batch(&mut records, vec![Event::Submitted(job(2).into())]);
     let jobs = records.jobs.iter().map(|(id, job)| (*id, Some(job.clone()))).collect();
-    second.checkpoint = Some(Checkpoint { head: records.head.clone(), jobs, nodes: vec![] });
+    second.checkpoint = Some(Checkpoint { head: records.head.clone(), jobs, ..Checkpoint::default() });
     store.commit(&second).unwrap();
     store.commit(&batch(&mut records, vec![Event::Job(JobId(1), JobEvent::Held(Some(Hold::User)))])).unwrap();
 

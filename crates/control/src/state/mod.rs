@@ -114,6 +114,7 @@ impl State {
             .jobs()
             .filter_map(|id| self.records.jobs.get(&id))
             .for_each(|job| self.index.remove(config, job));
+        self.dirty.note(event, &self.records);
         let archived = self.records.apply(event);
         for job in event.jobs().filter_map(|id| self.records.jobs.get(&id)) {
             self.index.insert(config, job);
@@ -123,7 +124,6 @@ impl State {
             // The room that it left in its array's throttle may not have been shared out yet.
             self.offers.touch(job.family());
         }
-        self.dirty.note(event);
         self.count_blobs(event, archived.as_ref(), writes);
         writes.extend(archived.map(Write::Archive));
         self.tell_planner(event);

@@ -1,10 +1,55 @@
-//! Who may use a partition.
+//! Who may do what, and use which partition.
 
+use muster_accounts::AdminLevel;
 use muster_config::PartitionConfig;
-use muster_model::{Identity, JobSpec, Text, Uid};
+use muster_model::{Identity, Job, JobSpec, Text, Uid};
 use muster_wire::request::{Refusal, headline};
 
+use crate::core::Core;
 use crate::io::Setup;
+
+impl Core {
+    pub(crate) fn is_admin(&self, caller: &Identity) -> bool {
+        self.level_of(caller) == AdminLevel::Administrator
+    }
+
+    pub(crate) fn is_operator(&self, caller: &Identity) -> bool {
+        self.level_of(caller) >= AdminLevel::Operator
+    }
+
+    /// Whether the caller is an operator, or a coordinator of the job's account.
+    pub(crate) fn oversees(&self, caller: &Identity, job: &Job) -> bool {
+        let coordinates = |account| self.records().book.coordinates(&caller.user, account);
+        self.is_operator(caller) || job.spec.labels.account.as_ref().is_some_and(coordinates)
+    }
+
+    pub(crate) fn require_admin(&self, caller: &Identity) -> Result<(), Refusal> {
+        require(self.is_admin(caller), "only root, SlurmUser and administrators may do this")
+    }
+
+    pub(crate) fn require_operator(&self, caller: &Identity) -> Result<(), Refusal> {
+        require(self.is_operator(caller), "only root, SlurmUser, administrators and operators may do this")
+    }
+
+    /// For what acts as the job or reads its script, which its coordinators and operators may not.
+    pub(crate) fn require_owner(&self, caller: &Identity, job: &Job) -> Result<(), Refusal> {
+        let is_allowed = caller.uid == job.owner.uid || self.state.setup().admins.contains(&caller.uid);
+        if is_allowed { Ok(()) } else { Err(Refusal::new(headline::ACCESS_DENIED)) }
+    }
+
+    /// Whether the caller may cancel, hold and change the job.
+    pub(crate) fn may_manage(&self, caller: &Identity, job: &Job) -> bool {
+        caller.uid == job.owner.uid || self.oversees(caller, job)
+    }
+
+    fn level_of(&self, caller: &Identity) -> AdminLevel {
+        self.records().book.level_of(caller, &self.state.setup().admins)
+    }
+}
+
+fn require(is_allowed: bool, rule: &str) -> Result<(), Refusal> {
+    if is_allowed { Ok(()) } else { Err(Refusal::because(headline::ACCESS_DENIED, rule)) }
+}
 
 pub fn check_access(
     setup: &Setup,

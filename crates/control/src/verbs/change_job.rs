@@ -37,15 +37,15 @@ impl Core {
     /// A running job goes on, and the hold takes effect if it is requeued.
     fn hold(&mut self, caller: &Identity, job: &Job, pick: &Pick, by_user: bool) -> Result<(), Refusal> {
         // Otherwise an owner could turn an admin's hold into one of their own, and release it.
-        if job.hold != Some(Hold::Admin) || self.is_admin(caller) {
-            let is_admins = self.is_admin(caller) && !by_user;
+        if job.hold != Some(Hold::Admin) || self.is_operator(caller) {
+            let is_admins = self.is_operator(caller) && !by_user;
             self.set_hold(pick, Some(if is_admins { Hold::Admin } else { Hold::User }));
         }
         Ok(())
     }
 
     fn release(&mut self, caller: &Identity, job: &Job, pick: &Pick) -> Result<(), Refusal> {
-        if job.hold == Some(Hold::Admin) && !self.is_admin(caller) {
+        if job.hold == Some(Hold::Admin) && !self.is_operator(caller) {
             return Err(Refusal::because(headline::ACCESS_DENIED, "an admin has held this job"));
         }
         if job.hold.is_some() {
@@ -94,7 +94,7 @@ impl Core {
 
     /// A suspended job keeps all that it holds, so resuming it can never overcommit a node.
     fn suspend(&mut self, caller: &Identity, job: &Job, suspend: bool) -> Result<(), Refusal> {
-        self.require_admin(caller)?;
+        self.require_operator(caller)?;
         let run = job
             .active_run()
             .filter(|run| !run.configuring)

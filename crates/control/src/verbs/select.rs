@@ -31,7 +31,7 @@ impl Core {
         let filter = Filter::new(selection)?;
         let mut failures = Vec::new();
         if selection.jobs.is_empty() {
-            let is_mine = |job: &Job| self.require_owner(caller, job).is_ok();
+            let is_mine = |job: &Job| self.may_manage(caller, job);
             let jobs = self.state.records().jobs.values().filter(|job| job.end.is_none() && is_mine(job));
             let picks =
                 jobs.filter(|job| filter.passes(job)).map(|job| Pick { id: job.id, tasks: None, step: None });
@@ -66,7 +66,9 @@ impl Core {
     /// Of an array, the finished tasks are meant only if it has no others.
     fn pick(&self, caller: &Identity, wanted: &JobRef, filter: &Filter<'_>) -> Result<Vec<Pick>, Refusal> {
         let mut jobs = self.state.roster().resolve(wanted);
-        self.require_owner(caller, jobs.first().ok_or_else(|| Refusal::new(headline::INVALID_JOB))?)?;
+        if !self.may_manage(caller, jobs.first().ok_or_else(|| Refusal::new(headline::INVALID_JOB))?) {
+            return Err(Refusal::new(headline::ACCESS_DENIED));
+        }
         if jobs.iter().any(|job| job.end.is_none()) {
             jobs.retain(|job| job.end.is_none());
         }

@@ -29,10 +29,12 @@ impl Core {
         let id = self.isolate(job, first_task.map(|task| [task].into_iter().collect()).as_ref());
         let has_prolog = !self.state.config().hooks.prolog_slurmctld.is_empty();
         let configuring = has_prolog || !allocation.node_names().all(|node| self.is_powered(node));
+        let priority = self.state.job(id).map_or(0, |job| crate::admission::priority(job));
+        let charge = muster_model::Charge { priority, ..Default::default() };
         let allocation = allocation.into();
         self.emit_for(
             id,
-            JobEvent::Allocated { at: self.now, partition, allocation, time_limit, configuring },
+            JobEvent::Allocated { at: self.now, partition, allocation, time_limit, configuring, charge },
         );
         if configuring { self.configure(id) } else { self.launch(id) }
     }

@@ -289,6 +289,7 @@ mod tests {
             warned: false,
             suspended_since: None,
             suspended_for: Seconds(0),
+            charge: Default::default(),
         };
         let owner =
             Identity { uid: Uid(7), gid: Gid(8), groups: vec![], user: "u".into(), group: "g".into() };
