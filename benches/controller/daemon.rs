@@ -53,6 +53,10 @@ impl Daemon {
         Ok(began)
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
     pub fn cpu_time(&self) -> Result<Duration> {
         Ok(clock_gettime(clock_getcpuclockid(Pid::from_raw(self.process.id().cast_signed()))?)?.into())
     }

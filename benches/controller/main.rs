@@ -4,6 +4,7 @@
 
 mod daemon;
 mod nodes;
+mod soak;
 mod users;
 
 use std::time::{Duration, Instant};
@@ -17,8 +18,13 @@ use crate::nodes::Nodes;
 
 type Scenario = fn() -> Result<()>;
 
-const SCENARIOS: [(&str, Scenario); 4] =
-    [("rate", rate), ("slow-disk", slow_disk), ("million", million), ("idle-nodes", idle_nodes)];
+const SCENARIOS: [(&str, Scenario); 5] = [
+    ("rate", rate),
+    ("slow-disk", slow_disk),
+    ("million", million),
+    ("idle-nodes", idle_nodes),
+    ("soak", soak::soak),
+];
 
 fn main() -> Result<()> {
     let asked: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

@@ -118,6 +118,7 @@ impl Node {
             facts: NodeFacts { incarnation: 1, ..NodeFacts::default() },
             load: NodeLoad::default(),
             steps: Vec::new(),
+            definition: None,
         };
         Hello { version: PROTOCOL_VERSION, role: Role::Node(Box::new(registration)) }
     }

@@ -2,6 +2,7 @@
 
 pub mod harness;
 
+mod chaos;
 mod config;
 mod controller;
 mod durability;
@@ -11,6 +12,7 @@ mod mpi;
 mod node;
 mod place;
 mod queue;
+mod requeue;
 mod schedule;
 mod submit;
 mod up;

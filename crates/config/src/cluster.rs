@@ -20,6 +20,8 @@ pub struct Config {
     pub path: PathBuf,
     /// What is worth knowing about the files, though the cluster can run.
     pub findings: Findings,
+    /// The name and text of each file that was read, for [`Config::amended`].
+    pub sources: Arc<[(String, String)]>,
 
     pub cluster_name: Text,
     /// The primary first. Never empty once loaded.
@@ -87,6 +89,7 @@ pub struct Config {
     /// GresTypes, and every other name that a node has.
     pub gres_types: Vec<Text>,
     pub power: PowerConfig,
+    pub upkeep: crate::Upkeep,
 
     pub hooks: Hooks,
     pub launch: Launch,
@@ -96,6 +99,8 @@ pub struct Config {
     /// In natural order. Change it through [`Config::set_nodes`], which keeps the index by name.
     pub nodes: Vec<NodeConfig>,
     pub node_indices: Arc<HashMap<Text, usize>>,
+    /// RealMemory as written, by index, for nodes whose hardware has the little less that they have reported.
+    pub promised_memory: HashMap<usize, MiB>,
     /// Each NodeSet, with ascending node indices.
     pub node_sets: Vec<(Text, Vec<usize>)>,
     /// In the order written.
@@ -164,6 +169,7 @@ impl Default for Config {
         Self {
             path: "slurm.conf".into(),
             findings: Findings::default(),
+            sources: Arc::default(),
             cluster_name: "cluster".into(),
             controllers: Vec::new(),
             controller_port: DEFAULT_CONTROLLER_PORT,
@@ -213,12 +219,14 @@ impl Default for Config {
             licenses: Vec::new(),
             gres_types: Vec::new(),
             power: PowerConfig::default(),
+            upkeep: crate::Upkeep::default(),
             hooks: Hooks::default(),
             launch: Launch::default(),
             cgroup: CgroupConfig::default(),
             job_container: JobContainer::default(),
             nodes: Vec::new(),
             node_indices: Arc::default(),
+            promised_memory: HashMap::default(),
             node_sets: Vec::new(),
             partitions: Vec::new(),
             topology: Arc::default(),

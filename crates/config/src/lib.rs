@@ -17,6 +17,7 @@ mod starter;
 mod syntax;
 mod table;
 mod topology;
+mod upkeep;
 mod value;
 
 pub use accounting::*;
@@ -25,6 +26,8 @@ pub use execution::*;
 pub use findings::*;
 pub use node::*;
 pub use partition::*;
+pub use read::Amendments;
 pub use scheduling::*;
 pub use starter::*;
 pub use topology::*;
+pub use upkeep::*;

@@ -1,5 +1,6 @@
 //! Finds the files, follows `Include`, and yields their lines.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
@@ -14,7 +15,8 @@ const MOST_INCLUDES: usize = 10_000;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Files<'a> {
-    Disk,
+    /// With the name and text of each file that has been read.
+    Disk(&'a RefCell<Vec<(String, String)>>),
     /// Names and contents.
     Given(&'a [(&'a str, &'a str)]),
 }
@@ -33,15 +35,20 @@ struct Inclusion<'a> {
 
 impl Files<'_> {
     pub fn read(self, path: &Path) -> io::Result<String> {
-        if let Self::Given(files) = self {
-            let found = files.iter().find(|(name, _)| Path::new(name) == path);
-            return found.map(|(_, text)| text.to_string()).ok_or(ErrorKind::NotFound.into());
-        }
+        let seen = match self {
+            Self::Disk(seen) => seen,
+            Self::Given(files) => {
+                let found = files.iter().find(|(name, _)| Path::new(name) == path);
+                return found.map(|(_, text)| text.to_string()).ok_or(ErrorKind::NotFound.into());
+            }
+        };
         let mut bytes = Vec::new();
         if File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)? as u64 > LARGEST_FILE {
             return Err(io::Error::other(format!("it is over the limit of {} MiB", LARGEST_FILE >> 20)));
         }
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        seen.borrow_mut().push((path.to_string_lossy().into_owned(), text.clone()));
+        Ok(text)
     }
 
     /// The files that fit `pattern`, in alphabetical order.
@@ -51,7 +58,7 @@ impl Files<'_> {
         let malformed = |cause: glob::PatternError| error(format!("{pattern}: {}", cause.msg));
         let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         let mut paths: Vec<PathBuf> = match self {
-            Self::Disk => glob::glob_with(&pattern, options)
+            Self::Disk(_) => glob::glob_with(&pattern, options)
                 .map_err(malformed)?
                 .collect::<Result<_, _>>()
                 .map_err(|cause| error(cause.to_string()))?,
@@ -62,6 +69,7 @@ impl Files<'_> {
             }
         };
         paths.sort();
+        paths.dedup();
         Ok(paths)
     }
 

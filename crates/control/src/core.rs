@@ -12,7 +12,7 @@ use crate::loader::Restored;
 use crate::records::Records;
 use crate::snapshot::{SharedForecast, Snapshot};
 use crate::state::{State, alarm};
-use crate::verbs::{Audience, Links, Past, PowerState, Reminders, StepQueues, Watchers};
+use crate::verbs::{Audience, Links, Past, PowerState, Reminders, StepQueues, Upkeep, Watchers};
 
 /// The journal grows to about this many events, which bounds both a restart's replay and a checkpoint's pause.
 const EVENTS_PER_CHECKPOINT: usize = 4096;
@@ -42,12 +42,13 @@ pub struct Core {
     pub(crate) reminders: Reminders,
     pub(crate) step_queues: StepQueues,
     pub(crate) tally: JobTally,
+    pub(crate) upkeep: Upkeep,
     pub(crate) watchers: Watchers,
     /// Nothing is retired while the history is being asked, so that a job is found in one place or the other.
     pub(crate) recalls: usize,
     /// Nor while commands may still be repeating what they sent before the restart.
     pub(crate) retire_from: Time,
-    forecast: SharedForecast,
+    pub(crate) forecast: SharedForecast,
 }
 
 /// `None` is no reply yet.
@@ -58,7 +59,7 @@ impl Core {
         let mut core = Self {
             now,
             retire_from: alarm::retries_end(&setup.config, now),
-            state: State::new(setup, restored, now),
+            state: State::new(setup, restored),
             batch: Batch::default(),
             concluded: VecDeque::new(),
             audience: Audience::default(),
@@ -67,6 +68,7 @@ impl Core {
             reminders: Reminders::default(),
             step_queues: StepQueues::default(),
             tally: JobTally::default(),
+            upkeep: Upkeep::default(),
             watchers: Watchers::default(),
             recalls: 0,
             forecast: SharedForecast::default(),
@@ -77,7 +79,9 @@ impl Core {
 
     /// Takes up what was going on before the restart.
     fn resume(&mut self) {
-        self.expect_nodes();
+        self.obey_node_lines();
+        self.gather_nodes();
+        self.repeat_power_downs();
         for job in self.state.records().jobs.clone().values() {
             self.write_off_removed_nodes(job);
             if job.end.is_none() {
@@ -98,10 +102,7 @@ impl Core {
                 self.recalls = self.recalls.saturating_sub(1);
                 self.answer(call, Some(Past::new(jobs)));
             }
-            Input::Reloaded(ticket, setup) => {
-                self.forecast = SharedForecast::default();
-                self.reconfigure(ticket, setup);
-            }
+            Input::Reloaded(ticket, setup) => self.reconfigure(ticket, setup),
             Input::HungUp { ticket, on_purpose } => self.hang_up(ticket, on_purpose),
             Input::Registered(link, registration) => self.register(link, *registration),
             Input::Reported(link, report) => self.hear(link, report),
@@ -146,7 +147,13 @@ impl Core {
             Request::ChangeJobs(jobs, action) => {
                 self.once(id, |core| core.change_jobs(&caller, &jobs, &action, past))?
             }
-            Request::ChangeNodes(nodes, update) => self.change_nodes(&caller, &nodes, &update)?,
+            Request::ChangeNodes(nodes, update) => {
+                self.once(id, |core| core.change_nodes(&caller, &nodes, &update))?
+            }
+            Request::CreateNodes(nodes, settings) => {
+                self.once(id, |core| core.create_nodes(&caller, &nodes, &settings))?
+            }
+            Request::DeleteNodes(nodes) => self.once(id, |core| core.delete_nodes(&caller, &nodes))?,
             Request::ChangePartition(name, change) => {
                 self.forecast = SharedForecast::default();
                 self.change_partition(&caller, name, change)?
@@ -184,9 +191,9 @@ impl Core {
     pub fn advance(&mut self, now: Time) -> Pace {
         self.now = now;
         let parts =
-            [Self::ring_alarms, Self::watch_attendants, Self::watch_nodes, Self::manage_power, Self::remind];
+            [Self::ring_alarms, Self::watch_attendants, Self::watch_nodes, Self::tend_nodes, Self::remind];
         let mut pace = Pace::Idle(None);
-        for part in parts.into_iter().chain([Self::retire, Self::start_jobs]) {
+        for part in parts.into_iter().chain([Self::retire, Self::start_jobs, Self::run_power_programs]) {
             pace = pace.and(part(self));
             self.draw_consequences();
         }

@@ -28,7 +28,9 @@ pub enum Event {
     #[n(3)]
     Retired(#[n(0)] JobId),
     #[n(4)]
-    Node(#[n(0)] Text, #[n(1)] NodeRecord),
+    Node(#[n(0)] Text, #[n(1)] Box<NodeRecord>),
+    #[n(60)]
+    NodeDeleted(#[n(0)] Text),
     #[n(5)]
     Partition(#[n(0)] Text, #[n(1)] PartitionChange),
     #[n(6)]

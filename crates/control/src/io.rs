@@ -110,6 +110,22 @@ pub struct Program {
     pub timeout: Option<Seconds>,
     /// Answer with [`Input::PrologEnded`].
     pub awaited_by: Option<StepKey>,
+    /// A variable, and the text of a temporary file that it is to name.
+    pub file: Option<(&'static str, String)>,
+}
+
+impl Program {
+    pub fn new(key: &'static str, paths: Vec<PathBuf>) -> Self {
+        Self {
+            key,
+            paths,
+            arguments: Vec::new(),
+            variables: Vec::new(),
+            timeout: None,
+            awaited_by: None,
+            file: None,
+        }
+    }
 }
 
 /// A change to the store besides the journal.

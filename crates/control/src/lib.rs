@@ -14,6 +14,7 @@ mod records;
 mod roster;
 mod snapshot;
 mod state;
+mod timers;
 mod verbs;
 
 pub use self::core::{Core, Pace};

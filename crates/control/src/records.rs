@@ -74,7 +74,8 @@ pub struct Checkpoint {
     pub head: Head,
     /// `None` for a job that has been retired.
     pub jobs: Vec<(JobId, Option<Shared<Job>>)>,
-    pub nodes: Vec<(Text, NodeRecord)>,
+    /// `None` for a node that has been deleted.
+    pub nodes: Vec<(Text, Option<NodeRecord>)>,
     /// By number. `None` for a row that is gone.
     pub accounts: Vec<(i64, Option<Row>)>,
 }
@@ -98,7 +99,7 @@ impl Dirty {
         }
         self.events += 1;
         self.jobs.extend(event.jobs());
-        if let Event::Node(name, _) = event {
+        if let Event::Node(name, _) | Event::NodeDeleted(name) = event {
             self.nodes.insert(name.clone());
         }
     }
@@ -109,10 +110,7 @@ impl Dirty {
             head: records.head.clone(),
             accounts: accounts.rows(&records.book, &records.usage),
             jobs: jobs.into_iter().map(|id| (id, records.jobs.get(&id).cloned())).collect(),
-            nodes: nodes
-                .into_iter()
-                .filter_map(|name| Some((name.clone(), records.nodes.get(&name)?.clone())))
-                .collect(),
+            nodes: nodes.into_iter().map(|name| (name.clone(), records.nodes.get(&name).cloned())).collect(),
         }
     }
 }
@@ -138,7 +136,8 @@ impl Records {
             Event::Job(id, event) => return apply_to_job(self.jobs.get_mut(id)?, event),
             Event::Split { from, tasks, to } => self.split(*from, tasks, *to)?,
             Event::Retired(id) => return self.retire(*id),
-            Event::Node(name, record) => drop(self.nodes.insert(name.clone(), record.clone())),
+            Event::Node(name, record) => drop(self.nodes.insert(name.clone(), NodeRecord::clone(record))),
+            Event::NodeDeleted(name) => drop(self.nodes.remove(name)),
             Event::Partition(name, change) => self.note_partition_change(name, change),
             Event::Book(changes) => changes.iter().for_each(|change| self.book.apply(change)),
             Event::Usage(change) => self.usage.apply(change),
@@ -216,7 +215,7 @@ fn apply_to_job(record: &mut Shared<Job>, event: &JobEvent) -> Option<Archived> 
         JobEvent::StepEnded { at, step, node, report } => return end_step(job, *step, node, report, *at),
         JobEvent::Ended(end) => job.end = Some(end.clone()),
         JobEvent::Requeued { counts_as_restart } => {
-            (job.run, job.end, job.eligible) = (None, None, None);
+            (job.run, job.eligible, job.last_end) = (None, None, job.end.take());
             job.attempt = job.attempt.saturating_add(1);
             job.restarts = job.restarts.saturating_add((*counts_as_restart).into());
         }

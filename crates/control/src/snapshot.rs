@@ -208,7 +208,7 @@ impl Snapshot {
 /// What keeps a pending job from the planner, if anything does.
 fn gate_reason(job: &Job) -> Option<Reason> {
     match job.hold {
-        Some(Hold::User) => Some(Reason::JobHeldUser),
+        Some(Hold::User | Hold::SpecialExit) => Some(Reason::JobHeldUser),
         Some(Hold::Admin) => Some(Reason::JobHeldAdmin),
         Some(Hold::Fault(_)) => Some(Reason::LaunchFailed),
         None if is_hopeless(job) => Some(Reason::DependencyNeverSatisfied),

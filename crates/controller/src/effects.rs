@@ -88,13 +88,7 @@ impl Effects {
 async fn run(program: Program, hub: Arc<Hub>, turns: Arc<Semaphore>) {
     let turn = turns.acquire_owned().await;
     tokio::task::spawn_blocking(move || {
-        let timeout = program.timeout.map(|timeout| Duration::from_secs(timeout.0.into()));
-        let result = program::run_all(&program.paths, timeout, |command| {
-            command
-                .args(&program.arguments)
-                .env("SLURM_CONF", hub.site.conf())
-                .envs(program.variables.iter().cloned());
-        });
+        let result = execute(&program, hub.site.conf());
         drop(turn);
         if let Err(cause) = &result {
             tracing::error!("{}: {}", program.key, cause.escape_debug());
@@ -103,4 +97,18 @@ async fn run(program: Program, hub: Arc<Hub>, turns: Arc<Semaphore>) {
             hub.input(Input::PrologEnded(key, result.err().map(Into::into)));
         }
     });
+}
+
+fn execute(program: &Program, conf: &std::path::Path) -> Result<(), String> {
+    let written = |(variable, text): &(&'static str, String)| {
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, text).map(|()| (*variable, file))
+    };
+    let file = program.file.as_ref().map(written).transpose();
+    let file = file.map_err(|cause| format!("cannot write a temporary file for it: {cause}"))?;
+    let timeout = program.timeout.map(|timeout| Duration::from_secs(timeout.0.into()));
+    program::run_all(&program.paths, timeout, |command| {
+        command.args(&program.arguments).env("SLURM_CONF", conf).envs(program.variables.iter().cloned());
+        command.envs(file.iter().map(|(variable, file)| (variable, file.path())));
+    })
 }

@@ -45,6 +45,9 @@ pub struct Job {
     /// The node whose prolog failed for it, if one has.
     #[n(14)]
     pub setup_failed_on: Option<Text>,
+    /// How the attempt before this one ended.
+    #[n(60)]
+    pub last_end: Option<Box<End>>,
 }
 
 /// Where a condition of a dependency stands while it is not met.
@@ -87,6 +90,9 @@ pub enum Hold {
     /// Held by Muster, which says why. Its owner may release it.
     #[n(2)]
     Fault(#[n(0)] Text),
+    /// RequeueExitHold or `State=SpecialExit`. Its owner may release it.
+    #[n(3)]
+    SpecialExit,
 }
 
 /// One attempt's time on the machine.
@@ -197,10 +203,12 @@ pub enum JobState {
     Configuring,
     #[n(14)]
     Completing,
+    #[n(15)]
+    SpecialExit,
 }
 
 /// In the order of the variants.
-const STATE_NAMES: [(JobState, &str, &str); 15] = [
+const STATE_NAMES: [(JobState, &str, &str); 16] = [
     (JobState::Pending, "PENDING", "PD"),
     (JobState::Running, "RUNNING", "R"),
     (JobState::Suspended, "SUSPENDED", "S"),
@@ -216,6 +224,7 @@ const STATE_NAMES: [(JobState, &str, &str); 15] = [
     (JobState::Requeued, "REQUEUED", "RQ"),
     (JobState::Configuring, "CONFIGURING", "CF"),
     (JobState::Completing, "COMPLETING", "CG"),
+    (JobState::SpecialExit, "SPECIAL_EXIT", "SE"),
 ];
 
 impl JobState {
@@ -270,6 +279,7 @@ impl Outcome {
 impl Job {
     pub fn state(&self) -> JobState {
         match (&self.run, &self.end) {
+            (None, None) if self.hold == Some(Hold::SpecialExit) => JobState::SpecialExit,
             (None, None) => JobState::Pending,
             (Some(run), Some(_)) if !run.steps.is_empty() => JobState::Completing,
             (_, Some(end)) => end.outcome.state(),

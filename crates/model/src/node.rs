@@ -2,7 +2,7 @@
 
 use minicbor::{Decode, Encode};
 
-use crate::{GresShare, MiB, Shared, Text, Time, Uid};
+use crate::{GresShare, JobId, MiB, Shared, StepKey, Text, Time, Uid};
 
 /// The stored part of a node's state.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -20,6 +20,32 @@ pub struct NodeRecord {
     pub power: Power,
     #[n(4)]
     pub comment: Option<Text>,
+    /// It has far less hardware than is configured. Only a better registration or slurm.conf lifts this.
+    #[n(5)]
+    pub shortfall: Option<Shared<Excuse>>,
+    /// Its drain is `State=FAIL`.
+    #[n(6)]
+    pub failing: bool,
+    /// `State=FUTURE`: it is not expected yet.
+    #[n(7)]
+    pub future: bool,
+    /// slurm.conf had it down or drained when that was last read.
+    #[n(8)]
+    pub barred: bool,
+    #[n(9)]
+    pub reboot: Option<Shared<Reboot>>,
+    /// An admin wants it switched off once it is idle.
+    #[n(10)]
+    pub power_down: Option<Shared<Wish>>,
+    #[n(11)]
+    pub lapses: Option<Lapses>,
+    /// The NodeName line of a dynamic node, which slurm.conf does not have.
+    #[n(12)]
+    pub definition: Option<Text>,
+    #[n(13)]
+    pub settings: NodeSettings,
+    #[n(14)]
+    pub labels: Shared<NodeLabels>,
 }
 
 /// Why a node is out of service.
@@ -31,19 +57,117 @@ pub struct Excuse {
     pub since: Time,
     #[n(2)]
     pub by: Author,
+    /// When it lapses by itself.
+    #[n(3)]
+    pub until: Option<Time>,
 }
 
+/// Who took a node out of service, which decides what brings it back.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Author {
     /// Only an admin lifts this.
     #[n(0)]
     Admin(#[n(0)] Uid, #[n(1)] Text),
-    /// Muster found the node silent, rebooted or short of hardware. It may lift this when the node registers.
+    /// Muster found the node silent, rebooted, unsteady or short of hardware.
     #[n(1)]
     Monitor,
-    /// A job's prolog or epilog failed here.
+    /// It could not be cleaned after a job. A reboot cleans it.
     #[n(2)]
-    Hook,
+    Epilog,
+    /// This job or array could not be set up on it. It is tried again after a while.
+    #[n(3)]
+    Prolog(#[n(0)] JobId),
+    /// Lifted when the last process of this step is gone.
+    #[n(4)]
+    Unkillable(#[n(0)] StepKey),
+    /// Lifted when slurm.conf no longer says so.
+    #[n(5)]
+    Conf,
+}
+
+/// Something that is to be done to a node once it is idle.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Wish {
+    #[n(0)]
+    pub excuse: Excuse,
+    /// It takes no new jobs meanwhile.
+    #[n(1)]
+    pub asap: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Reboot {
+    #[n(0)]
+    pub wish: Wish,
+    #[n(1)]
+    pub then: AfterReboot,
+    /// When RebootProgram was asked for.
+    #[n(2)]
+    pub issued: Option<Time>,
+}
+
+/// `nextstate=`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[cbor(index_only)]
+pub enum AfterReboot {
+    #[default]
+    #[n(0)]
+    Unchanged,
+    #[n(1)]
+    Resume,
+    #[n(2)]
+    Down,
+}
+
+/// Failures of one kind that have followed each other closely.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Lapses {
+    #[n(0)]
+    pub kind: Lapse,
+    #[n(1)]
+    pub count: u32,
+    #[n(2)]
+    pub last: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(index_only)]
+pub enum Lapse {
+    /// It went down or rebooted, and came back.
+    #[n(0)]
+    Absence,
+    #[n(1)]
+    Boot,
+    #[n(2)]
+    Prolog,
+}
+
+/// What stands in for a part of the node's NodeName line.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct NodeSettings {
+    /// What the node really has, where that is a little less than RealMemory.
+    #[n(0)]
+    pub memory: Option<MiB>,
+    /// An admin's, until slurm.conf is read again.
+    #[n(1)]
+    pub weight: Option<u32>,
+    #[n(2)]
+    pub features: Option<Vec<Text>>,
+}
+
+/// What is only shown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct NodeLabels {
+    #[n(0)]
+    pub address: Option<Text>,
+    #[n(1)]
+    pub hostname: Option<Text>,
+    #[n(2)]
+    pub instance_id: Option<Text>,
+    #[n(3)]
+    pub instance_type: Option<Text>,
+    #[n(4)]
+    pub extra: Option<Text>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -87,6 +211,11 @@ pub struct NodeFacts {
     /// The devices that are really there.
     #[n(9)]
     pub gres: Vec<GresShare>,
+    #[n(20)]
+    pub hostname: Option<Text>,
+    /// Its own end of the connection.
+    #[n(21)]
+    pub address: Option<Text>,
 }
 
 /// Sent with each heartbeat.
@@ -108,4 +237,34 @@ pub struct NodeStatus {
     /// From its last registration with this run of the controller.
     pub facts: Option<Shared<NodeFacts>>,
     pub load: NodeLoad,
+}
+
+impl NodeRecord {
+    /// Whether it is to take no new jobs, though those that it has may go on.
+    pub fn is_drained(&self) -> bool {
+        self.drain.is_some() || self.shortfall.is_some() || self.wishes().any(|wish| wish.asap)
+    }
+
+    pub fn reboot_issued(&self) -> Option<Time> {
+        self.reboot.as_ref()?.issued
+    }
+
+    /// Why it is out of service. Of several reasons, the latest.
+    pub fn excuse(&self) -> Option<&Excuse> {
+        let reboot = self.reboot.iter().filter(|reboot| reboot.issued.is_some()).map(|reboot| &reboot.wish);
+        let wished = self.wishes().filter(|wish| wish.asap).chain(reboot).map(|wish| &wish.excuse);
+        let stated = [&self.shortfall, &self.down, &self.drain].into_iter().flatten().map(|excuse| &**excuse);
+        wished.chain(stated).max_by_key(|excuse| excuse.since)
+    }
+
+    fn wishes(&self) -> impl Iterator<Item = &Wish> {
+        self.reboot.iter().map(|reboot| &reboot.wish).chain(self.power_down.as_deref())
+    }
+}
+
+impl Excuse {
+    /// Whether a person or slurm.conf asked for it, and not Muster.
+    pub fn is_deliberate(&self) -> bool {
+        matches!(self.by, Author::Admin(..) | Author::Conf)
+    }
 }

@@ -43,6 +43,7 @@ pub fn facts(host: &Host, incarnation: u64) -> io::Result<NodeFacts> {
         memory: found.real_memory,
         tmp_disk: MiB(disk.map_or(0, |disk| disk.blocks().saturating_mul(disk.fragment_size()) >> 20)),
         gres: devices(host),
+        ..NodeFacts::default()
     })
 }
 

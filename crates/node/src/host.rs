@@ -4,28 +4,38 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use muster_config::{Config, NodeConfig};
+use muster_config::{Amendments, Config, NodeConfig};
+use muster_model::Text;
 
 pub struct Host {
     pub config: Config,
     /// The node's position in `config.nodes`.
     pub index: usize,
+    /// The NodeName line of a dynamic node.
+    pub definition: Option<Text>,
 }
 
 impl Host {
     /// Without a name, the node is the one that has this host's.
-    pub fn load(conf: &Path, name: Option<&str>) -> Result<Self> {
-        let config = Config::load(conf)?;
+    pub fn load(conf: &Path, name: Option<&str>, definition: Option<Text>) -> Result<Self> {
+        let mut config = Config::load(conf)?;
         config.findings.allow_start()?;
+        if let Some(line) = definition.clone().filter(|_| name.is_none_or(|name| config.node(name).is_none()))
+        {
+            let amended = config.amended(&Amendments { added: vec![line], changed: Vec::new() });
+            config = amended.map_err(|findings| anyhow::anyhow!("--conf: {}", findings.errors()))?;
+        }
         let index = match name {
-            Some(name) => config.node_index(name).with_context(|| format!("no NodeName is {name}")),
+            Some(name) => config
+                .node_index(name)
+                .with_context(|| format!("no NodeName is {name}; a dynamic node needs -Z")),
             None => index_by_hostname(&config),
         };
-        Ok(Self { index: index.with_context(|| conf.display().to_string())?, config })
+        Ok(Self { index: index.with_context(|| conf.display().to_string())?, config, definition })
     }
 
     pub fn reload(&self) -> Result<Self> {
-        Self::load(&self.config.path, Some(&self.node().name))
+        Self::load(&self.config.path, Some(&self.node().name), self.definition.clone())
     }
 
     pub fn node(&self) -> &NodeConfig {

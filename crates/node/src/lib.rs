@@ -5,6 +5,7 @@
 //! keep their own records in the spool.
 
 mod agent;
+mod dynamic;
 mod hardware;
 mod host;
 mod messages;

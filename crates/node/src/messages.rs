@@ -36,4 +36,7 @@ pub enum News {
     Ready,
     #[n(1)]
     Ended(#[n(0)] StepReport),
+    /// Which of its processes have outlived SIGKILL.
+    #[n(60)]
+    Stuck(#[n(0)] muster_model::Text),
 }

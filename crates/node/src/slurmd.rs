@@ -35,6 +35,12 @@ struct Options {
     /// The node's name, if that is not this host's
     #[arg(short = 'N', value_name = "NAME")]
     name: Option<String>,
+    /// Join the cluster as a node that slurm.conf does not have
+    #[arg(short = 'Z')]
+    dynamic: bool,
+    /// With -Z: settings as on a NodeName line; CPUs and memory default to this host's
+    #[arg(long = "conf", value_name = "SETTINGS", requires = "dynamic")]
+    settings: Option<String>,
     /// Act as after a reboot: end and forget whatever is left on the node
     #[arg(short = 'b', short_alias = 'c')]
     rebooted: bool,
@@ -103,7 +109,13 @@ fn serve(options: &Options) -> Result<()> {
     umask(Mode::from_bits_truncate(0o022));
     daemon::allow_many_files()?;
     let site = options.conf.as_deref().map_or_else(Site::from_environment, Site::at);
-    let host = Host::load(site.conf(), options.name.as_deref())?;
+    let host = if options.dynamic {
+        let (name, line) =
+            crate::dynamic::definition(options.name.as_deref(), options.settings.as_deref().unwrap_or(""))?;
+        Host::load(site.conf(), Some(&name), Some(line))?
+    } else {
+        Host::load(site.conf(), options.name.as_deref(), None)?
+    };
     let (config, node) = (&host.config, host.node());
     check_user(&config.slurmd_user)?;
     // The pid file is only tried here. It is kept from after the fork, so that the spawner has no share in its lock.

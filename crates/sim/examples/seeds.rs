@@ -1,6 +1,8 @@
-//! Plays a range of seeds: `cargo run --release -p muster-sim --example seeds -- FIRST COUNT`.
+//! Plays a range of seeds: `cargo run --release --example seeds -- FIRST COUNT`.
 
 use std::process::ExitCode;
+
+use muster_sim::Tally;
 
 fn main() -> ExitCode {
     let numbers: Result<Vec<u64>, _> = std::env::args().skip(1).map(|word| word.parse()).collect();
@@ -8,23 +10,16 @@ fn main() -> ExitCode {
         eprintln!("usage: seeds FIRST COUNT");
         return ExitCode::FAILURE;
     };
-    let (mut failed, mut sums) = (0, [0; 4]);
+    let (mut failed, mut sum) = (0, Tally::default());
     for seed in first..first + count {
         match muster_sim::run(seed) {
-            Ok(it) => {
-                sums = std::array::from_fn(|at| {
-                    sums[at] + [it.jobs, it.launches, it.crashes, it.node_faults][at]
-                })
-            }
+            Ok(tally) => sum += tally,
             Err(finding) => {
                 failed += 1;
                 println!("{finding}");
             }
         }
     }
-    let [jobs, launches, crashes, faults] = sums;
-    println!(
-        "{failed} of {count} seeds failed; {jobs} jobs, {launches} launches, {crashes} crashes, {faults} other faults"
-    );
+    println!("{failed} of {count} seeds failed; the others had {sum:?}");
     ExitCode::from(u8::from(failed > 0))
 }

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_config::Config;
 use muster_control::{Batch, Call, Core, Event, JobEvent, Records};
 use muster_model::{
-    Condition, IdSet, Job, JobId, Milestone, NodeShare, Outcome, RequestId, Shared, StepKey, Text,
+    Author, Condition, Excuse, IdSet, Job, JobId, Milestone, NodeRecord, NodeShare, Outcome, RequestId,
+    Shared, StepKey, Text,
 };
 use muster_plan::place::{Machine, check_allocation};
 use muster_wire::request::Reply;
@@ -14,8 +15,10 @@ use crate::disk::Disk;
 use crate::world::Outcome as Verdict;
 
 /// What has to be remembered from one moment to the next.
-#[derive(Default)]
 pub struct Checks {
+    /// With every node that there will ever be.
+    machine: Machine,
+    nodes: BTreeMap<Text, NodeRecord>,
     pub accepted: BTreeMap<JobId, RequestId>,
     launched: BTreeSet<(Text, StepKey)>,
     /// The tasks that have at some time ended well, by job or array.
@@ -33,6 +36,18 @@ macro_rules! require {
 }
 
 impl Checks {
+    pub fn new(config: Config) -> Self {
+        Self {
+            machine: Machine::new(config.into()),
+            nodes: BTreeMap::new(),
+            accepted: BTreeMap::new(),
+            launched: BTreeSet::new(),
+            succeeded: BTreeSet::new(),
+            commits: 0,
+            last_events: Vec::new(),
+        }
+    }
+
     pub fn launches(&self) -> usize {
         self.launched.len()
     }
@@ -52,13 +67,7 @@ impl Checks {
         Ok(())
     }
 
-    pub fn committed(
-        &mut self,
-        config: &std::sync::Arc<Config>,
-        batch: &Batch,
-        records: &Records,
-        disk: &Disk,
-    ) -> Verdict {
+    pub fn committed(&mut self, batch: &Batch, records: &Records, disk: &Disk) -> Verdict {
         self.commits += 1;
         self.last_events.clone_from(&batch.events);
         if self.commits.is_multiple_of(16) {
@@ -75,10 +84,19 @@ impl Checks {
             match event {
                 Event::Job(id, JobEvent::Allocated { allocation, .. }) => {
                     let job = find(id).ok_or_else(|| format!("job {id} started and is gone"))?;
-                    let checked =
-                        check_allocation(&Machine::new(config.clone()), &job.spec.resources, allocation);
+                    let checked = check_allocation(&self.machine, &job.spec.resources, allocation);
                     checked.map_err(|cause| format!("job {id} got {allocation:?}: {cause}"))?;
                     self.dependency_was_met(job)?;
+                    let is_out = |node: &&str| self.nodes.get(*node).is_some_and(|it| it.excuse().is_some());
+                    let out = allocation.node_names().find(is_out);
+                    require!(out.is_none(), "job {id} got {out:?}, which is out of service");
+                }
+                Event::NodeDeleted(name) => drop(self.nodes.remove(name)),
+                Event::Node(name, record) => {
+                    let before =
+                        self.nodes.insert(name.clone(), NodeRecord::clone(record)).unwrap_or_default();
+                    let is_asked = batch.events.iter().any(|event| matches!(event, Event::Served(_)));
+                    require!(is_asked || keeps_admins_word(&before, record), "{name} has lost {before:?}");
                 }
                 Event::Job(id, JobEvent::Ended(end)) if end.outcome == Outcome::Completed => {
                     self.succeeded.extend(find(id).map(|job| (job.family(), job.array_task())));
@@ -140,6 +158,17 @@ impl Checks {
     }
 }
 
+/// An admin's drain never clears itself, unless the admin has said when.
+fn keeps_admins_word(before: &NodeRecord, after: &NodeRecord) -> bool {
+    let is_admins = |excuse: &Shared<Excuse>| matches!(excuse.by, Author::Admin(..));
+    let is_kept = |(old, new): (&Option<Shared<Excuse>>, &Option<Shared<Excuse>>)| {
+        !old.as_ref().is_some_and(|old| is_admins(old) && old.until.is_none())
+            || new.as_ref().is_some_and(is_admins)
+    };
+    before.reboot.is_some()
+        || [(&before.down, &after.down), (&before.drain, &after.drain)].into_iter().all(is_kept)
+}
+
 /// Nothing is allocated twice, the ledger says what the records say, and no throttle is exceeded.
 pub fn state(core: &mut Core) -> Verdict {
     core.check()?;
@@ -154,7 +183,7 @@ pub fn state(core: &mut Core) -> Verdict {
         require!(disjoint(devices).is_some(), "a device is given twice: {shares:?}");
         let memory = shares.iter().map(|(_, share)| share.memory).sum::<muster_model::MiB>();
         require!(
-            !snapshot.config.select.memory || memory <= node.hardware.real_memory,
+            !snapshot.config.select.memory || memory <= snapshot.config.written_memory(index),
             "memory is given twice: {shares:?}"
         );
         require!(shares.iter().all(|(_, share)| share.tasks > 0), "a node has no task: {shares:?}");

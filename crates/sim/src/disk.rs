@@ -6,8 +6,12 @@ use muster_control::{Archived, Batch, Event, Loader, Restored, Write};
 use muster_model::{BlobId, Bytes, Job, JobId, Shared, Text};
 use muster_wire::frame::{decode, encode};
 
+use crate::mirror::Mirror;
+use crate::world::Outcome;
+
 #[derive(Default)]
 pub struct Disk {
+    pub mirror: Option<Mirror>,
     head: Option<Vec<u8>>,
     jobs: BTreeMap<JobId, Vec<u8>>,
     nodes: BTreeMap<Text, Vec<u8>>,
@@ -19,6 +23,11 @@ pub struct Disk {
 }
 
 impl Disk {
+    /// Only before the first commit.
+    pub fn mirror_to_real_store(&mut self) -> Outcome {
+        Mirror::new().map(|mirror| self.mirror = Some(mirror))
+    }
+
     pub fn commit(&mut self, batch: &Batch) {
         batch.writes.iter().for_each(|write| self.write(write));
         let Some(checkpoint) = &batch.checkpoint else { return self.journal.push(encode(&batch.events)) };
@@ -27,7 +36,10 @@ impl Disk {
             self.jobs.remove(id);
             self.jobs.extend(job.as_ref().map(|job| (*id, encode(job))));
         }
-        self.nodes.extend(checkpoint.nodes.iter().map(|(name, record)| (name.clone(), encode(record))));
+        for (name, node) in &checkpoint.nodes {
+            self.nodes.remove(name);
+            self.nodes.extend(node.as_ref().map(|node| (name.clone(), encode(node))));
+        }
         for (number, row) in &checkpoint.accounts {
             self.accounts.remove(number);
             self.accounts.extend(row.as_ref().map(|row| (*number, encode(row))));

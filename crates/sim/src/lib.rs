@@ -6,11 +6,14 @@
 mod chaos;
 mod checks;
 mod disk;
+mod mirror;
 mod node;
+mod site;
 mod workload;
 mod world;
 
 pub use chaos::{Tally, run};
+pub use node::Node;
 pub use world::World;
 
 /// What a checker found.

@@ -1,55 +1,21 @@
-//! Random machines, and random things that users and admins ask of them.
+//! Random things that users and admins ask for.
 
 use fastrand::Rng;
 use muster_model::{
-    GresRequest, GresScope, JobId, JobKind, JobRef, JobSpec, LicenseCount, Memory, MiB, NodeRange, Resources,
-    Seconds, Sharing, StepFit, Time, TimeLimit,
+    AfterReboot, GresRequest, GresScope, JobId, JobKind, JobRef, JobSpec, LicenseCount, Memory, MiB,
+    NodeRange, Resources, Seconds, Sharing, StepFit, Time, TimeLimit,
 };
 use muster_wire::frame;
-use muster_wire::request::{
-    Cancellation, JobAction, JobChange, NodeCommand, NodeUpdate, Request, Selection, StepRequest, Submission,
-};
+use muster_wire::request::nodes::{NodeCommand, NodeUpdate, ResumeAfter, Urgency};
+use muster_wire::request::{Cancellation, JobAction, JobChange, Request, Selection, StepRequest, Submission};
 
-use crate::node::{BAD_PROLOG, Program};
+use crate::node::{AGAIN, BAD_PROLOG, Program, UNKILLABLE};
 use crate::world::submission;
-
-/// slurm.conf and its companions.
-pub fn machine(rng: &mut Rng) -> (String, Vec<(&'static str, String)>) {
-    let last = rng.u32(2..=5);
-    let mut conf = format!(
-        "SelectTypeParameters={}\nDefMemPerCPU=500\nSlurmdTimeout=20\nMinJobAge={}\nKillWait=2\nLicenses=lic:3\n\
-         SlurmdParameters=config_overrides\nSchedulerParameters=bf_reservations={}\nGresTypes=gpu\n\
-         NodeName=n[1-{last}] CoresPerSocket={} ThreadsPerCore={} RealMemory=8000\n\
-         NodeName=n0 CPUs=8 RealMemory=16000 Gres=gpu:2 Weight=9\n",
-        pick(rng, &["CR_CPU", "CR_Core", "CR_CPU_Memory", "CR_Core_Memory"]),
-        pick(rng, &[5, 300]),
-        pick(rng, &[1, 3, 1000]),
-        rng.u32(2..=4),
-        rng.u32(1..=2),
-    );
-    let mut companions = vec![("gres.conf", "NodeName=n0 Name=gpu File=/dev/gpu[0-1]\n".to_owned())];
-    match rng.u32(..6) {
-        0 => {
-            conf += "ResumeProgram=/on\nSuspendProgram=/off\nSuspendTime=15\nSuspendTimeout=4\nNodeName=c[1-2] CPUs=4 RealMemory=8000 State=CLOUD\n"
-        }
-        1 => conf += "Epilog=/epilog\nPrologSlurmctld=/prolog\n",
-        2 => {
-            conf += "TopologyPlugin=topology/tree\n";
-            let tree = format!(
-                "SwitchName=a Nodes=n[0-1]\nSwitchName=b Nodes=n[2-{last}]\nSwitchName=top Switches=a,b\n"
-            );
-            companions.push(("topology.conf", tree));
-        }
-        _ => {}
-    }
-    conf += "PartitionName=main Nodes=ALL Default=YES\nPartitionName=short Nodes=n[1-2] MaxTime=2 PriorityTier=2\n";
-    (conf, companions)
-}
 
 /// `known` are ids that have been given out.
 pub fn request(rng: &mut Rng, known: &[JobId], now: Time) -> Request {
     let jobs = |rng: &mut Rng| Selection { jobs: vec![job_ref(rng, known)], ..Selection::default() };
-    match rng.u32(..24) {
+    match rng.u32(..25) {
         0 => Request::Cancel(Box::new(Cancellation {
             selection: jobs(rng),
             signal: pick(rng, &[None, None, Some(9)]),
@@ -58,23 +24,8 @@ pub fn request(rng: &mut Rng, known: &[JobId], now: Time) -> Request {
         1..=3 => Request::ChangeJobs(jobs(rng), Box::new(action(rng))),
         4..=6 => Request::StartStep(Box::new(step(rng, known))),
         7 => Request::Await(job_ref(rng, known)),
-        8 => {
-            let state = Some(pick(
-                rng,
-                &[NodeCommand::Drain, NodeCommand::Down, NodeCommand::Resume, NodeCommand::Resume],
-            ));
-            Request::ChangeNodes(
-                format!("n{}", rng.u32(..3)).into(),
-                NodeUpdate { state, reason: Some("test".into()), comment: None },
-            )
-        }
-        9 => match rng.u32(..3) {
-            0 => Request::Reconfigure,
-            _ => Request::ChangePartition(
-                "short".into(),
-                vec![("State".into(), pick(rng, &["UP", "DOWN"]).into())].into(),
-            ),
-        },
+        8 | 11 => node_request(rng),
+        9 => set_short_partition(pick(rng, &["UP", "DOWN"])),
         10 => {
             let time_limit = Some(TimeLimit::Finite(Seconds(60)));
             let spec = JobSpec { kind: JobKind::Detached, time_limit, array: None, ..spec(rng, known, now) };
@@ -82,6 +33,40 @@ pub fn request(rng: &mut Rng, known: &[JobId], now: Time) -> Request {
         }
         _ => submission(spec(rng, known, now), rng.u32(..10) == 0, program(rng)),
     }
+}
+
+pub fn set_short_partition(state: &str) -> Request {
+    Request::ChangePartition("short".into(), vec![("State".into(), state.into())].into())
+}
+
+fn node_request(rng: &mut Rng) -> Request {
+    use NodeCommand::*;
+    let node = pick(rng, &["n0", "n1", "n2", "n3", "c1", "d1", "d2"]).into();
+    let then = pick(rng, &[AfterReboot::Unchanged, AfterReboot::Resume, AfterReboot::Down]);
+    let (reboot, urgency) =
+        (Reboot { asap: rng.bool(), then }, pick(rng, &[Urgency::WhenIdle, Urgency::Asap, Urgency::Now]));
+    let commands = [
+        Drain,
+        Down,
+        Resume,
+        Resume,
+        Resume,
+        Undrain,
+        Future,
+        Doubt,
+        reboot,
+        reboot,
+        CancelReboot,
+        PowerUp,
+        PowerDown(urgency),
+    ];
+    let update = NodeUpdate {
+        reason: Some("test".into()),
+        resume_after: maybe(rng, 10, |_| ResumeAfter::Delay(Seconds(30))),
+        weight: maybe(rng, 10, |rng| rng.u32(..20)),
+        ..NodeUpdate::of(pick(rng, &commands))
+    };
+    if rng.u32(..8) == 0 { Request::DeleteNodes(node) } else { Request::ChangeNodes(node, update.into()) }
 }
 
 fn spec(rng: &mut Rng, known: &[JobId], now: Time) -> JobSpec {
@@ -156,7 +141,7 @@ fn action(rng: &mut Rng) -> JobAction {
     match rng.u32(..9) {
         0 => JobAction::Hold { by_user: rng.bool() },
         1 | 2 => JobAction::Release,
-        3 | 4 => JobAction::Requeue { hold: rng.u32(..4) == 0 },
+        3 | 4 => JobAction::Requeue { hold: rng.u32(..4) == 0, special: false },
         5 => pick(rng, &[JobAction::Suspend, JobAction::Resume]),
         6 => JobAction::Update(vec![JobChange::TimeLimitBy(pick(rng, &[-60, 60]))]),
         7 => JobAction::Update(vec![JobChange::Name(pick(rng, &["a", "b"]).into())]),
@@ -179,7 +164,10 @@ fn step(rng: &mut Rng, known: &[JobId]) -> StepRequest {
 }
 
 fn program(rng: &mut Rng) -> Program {
-    (pick(rng, &[0, 1, 5, 20, 50, 200]), pick(rng, &[0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, BAD_PROLOG]))
+    (
+        pick(rng, &[0, 1, 5, 20, 50, 200]),
+        pick(rng, &[0, 0, 0, 0, 0, 0, 0, 0, 1, 1, AGAIN, BAD_PROLOG, UNKILLABLE]),
+    )
 }
 
 /// One of the latest jobs, sometimes with tasks, which it may or may not have.
@@ -188,7 +176,7 @@ fn job_ref(rng: &mut Rng, known: &[JobId]) -> JobRef {
     JobRef { id, tasks: maybe(rng, 15, |rng| pick(rng, &["2", "1-3"]).parse().ok()).flatten(), step: None }
 }
 
-fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+pub fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }
 

@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use muster_config::{Config, InitialState};
+use fastrand::Rng;
+use muster_config::{Amendments, Config};
 use muster_control::{Batch, Call, Core, Effect, Input, Pace, Program, Records, Setup, Snapshot, Ticket};
-use muster_model::{Gid, Identity, Job, JobId, JobSpec, RequestId, Seconds, Shared, Time, Uid, hostlist};
+use muster_model::{
+    Gid, Identity, Job, JobId, JobSpec, RequestId, Seconds, Shared, Text, Time, Uid, hostlist,
+};
 use muster_wire::link::{Order, Work};
-use muster_wire::request::{Envelope, Refusal, Reply, Request, Submission};
+use muster_wire::request::{Envelope, Instruction, Refusal, Reply, Request, Submission};
 use muster_wire::{PROTOCOL_VERSION, frame};
 
 use crate::Finding;
@@ -22,6 +25,7 @@ const MOST_TURNS: usize = 2_000;
 
 pub struct World {
     pub now: Time,
+    /// What the files say now, which the controller may not have read yet.
     pub(crate) setup: Setup,
     pub(crate) core: Core,
     pub(crate) disk: Disk,
@@ -41,19 +45,26 @@ pub struct World {
 impl World {
     /// With every node that is not `State=CLOUD` registered.
     pub fn new(slurm_conf: &str, companions: &[(&str, &str)]) -> Outcome<Self> {
-        let config =
-            Arc::new(Config::from_text(slurm_conf, companions).map_err(|findings| findings.to_string())?);
-        let nodes = config
-            .nodes
-            .iter()
-            .map(|node| Node::new(node.name.clone(), node.state != InitialState::Cloud))
-            .collect();
+        let config = Config::from_text(slurm_conf, companions).map_err(|findings| findings.to_string())?;
+        let mut world = Self::of(Arc::new(config), &[])?;
+        world.settle().map(|()| world)
+    }
+
+    /// Nothing has happened in it yet. `dynamic` has the name and line of each node that may join later.
+    pub(crate) fn of(config: Arc<Config>, dynamic: &[(&str, &str)]) -> Outcome<Self> {
+        let added = dynamic.iter().map(|&(_, line)| line.into()).collect();
+        let all = config
+            .amended(&Amendments { added, changed: Vec::new() })
+            .map_err(|findings| findings.to_string())?;
+        let line =
+            |node: &Text| dynamic.iter().find(|(name, _)| **name == **node).map(|&(_, line)| line.into());
+        let nodes = all.nodes.iter().map(|node| Node::new(node, line(&node.name))).collect();
         let (setup, now) =
             (Setup { config, admins: vec![Uid::ROOT], groups: Default::default() }, Time(1_000_000_000));
-        let mut world = Self {
+        Ok(Self {
             core: Core::new(setup.clone(), Default::default(), now),
             disk: Disk::default(),
-            checks: Checks::default(),
+            checks: Checks::new(all),
             committing: None,
             calls: BTreeMap::new(),
             replies: BTreeMap::new(),
@@ -63,8 +74,7 @@ impl World {
             now,
             setup,
             nodes,
-        };
-        world.settle().map(|()| world)
+        })
     }
 
     /// Submits a batch job that runs for `seconds`, and lets everything happen that takes no time.
@@ -85,21 +95,50 @@ impl World {
     /// Lets time pass with no faults.
     pub fn wait(&mut self, span: Seconds) -> Outcome {
         let end = self.now + span;
+        self.settle()?;
         while self.now < end {
-            let next = self.nodes.iter().filter_map(Node::next_end).chain(self.wake).chain([end]).min();
+            let next = self
+                .nodes
+                .iter()
+                .filter_map(|node| node.next_move(self.now))
+                .chain(self.wake)
+                .chain([end])
+                .min();
             self.set_time(next.unwrap_or(end).max(self.now + Seconds(1)));
             self.settle()?;
         }
         Ok(())
     }
 
+    /// Switches a node off, or asks it to boot.
     pub fn switch(&mut self, name: &str, on: bool) {
-        let Some(node) = self.setup.config.node_index(name) else { return };
+        let Some(index) = self.node_index(name) else { return };
         if !on {
-            self.cut(node);
-            self.nodes[node].lose_power();
+            self.cut(index);
+            self.nodes[index].lose_power();
         }
-        self.nodes[node].is_on = on;
+        let node = &mut self.nodes[index];
+        node.is_on |= on && node.boots;
+    }
+
+    pub fn reboot(&mut self, name: &str) {
+        self.switch(name, false);
+        self.switch(name, true);
+    }
+
+    /// Cuts a node off from the controller for a while. Its processes run on.
+    pub fn isolate(&mut self, name: &str, span: Seconds) {
+        let Some(index) = self.node_index(name) else { return };
+        self.cut(index);
+        self.nodes[index].silent_until = self.now + span;
+    }
+
+    pub fn node(&mut self, name: &str) -> Option<&mut Node> {
+        self.node_index(name).map(|index| &mut self.nodes[index])
+    }
+
+    fn node_index(&self, name: &str) -> Option<usize> {
+        self.nodes.iter().position(|node| *node.name == *name)
     }
 
     /// From memory or from the history.
@@ -122,6 +161,24 @@ impl World {
             Core::new(self.setup.clone(), self.disk.load().map_err(|error| error.to_string())?, self.now);
         std::mem::take(&mut self.calls).into_values().for_each(|call| self.place(call.caller, call.envelope));
         Ok(())
+    }
+
+    /// The power fails in the middle of the commit under way, which has to leave the real store as it was before
+    /// the commit or after it. Returns whether there was such a commit.
+    pub(crate) fn tear_commit(&mut self, rng: &mut Rng) -> Outcome<bool> {
+        let is_torn = |(batch, _): &mut (Batch, Records)| batch.changes_store();
+        let Some(mirror) = &mut self.disk.mirror else { return Ok(false) };
+        let Some((batch, after)) = self.committing.take_if(is_torn) else { return Ok(false) };
+        mirror.tear(&batch, &mut rng.fork())?;
+        let found = mirror.records()?;
+        let before = self.disk.load().map_err(|error| error.to_string())?;
+        if found == after && found != *before.records() {
+            self.disk.commit(&batch);
+            self.checks.committed(&batch, &after, &self.disk)?;
+        } else if found != *before.records() {
+            return Err(format!("a torn commit has left {found:?}"));
+        }
+        Ok(true)
     }
 
     pub(crate) fn settle(&mut self) -> Outcome {
@@ -193,8 +250,9 @@ impl World {
 
     fn write(&mut self, batch: &Batch, records: &Records) -> Outcome {
         if batch.changes_store() {
+            self.disk.mirror.iter_mut().try_for_each(|mirror| mirror.commit(batch))?;
             self.disk.commit(batch);
-            self.checks.committed(&self.setup.config, batch, records, &self.disk)?;
+            self.checks.committed(batch, records, &self.disk)?;
         }
         Ok(())
     }
@@ -261,7 +319,10 @@ impl World {
     }
 
     pub(crate) fn dial(&mut self, node: usize) -> bool {
-        let may_dial = self.nodes[node].is_on && self.nodes[node].link.is_none();
+        let may_dial = {
+            let node = &self.nodes[node];
+            node.is_on && node.link.is_none() && node.silent_until <= self.now
+        };
         if may_dial {
             let ticket = self.ticket();
             let registration = self.nodes[node].dial(ticket);
@@ -280,6 +341,7 @@ impl World {
         let node = &mut self.nodes[index];
         let Some(link) = &mut node.link else { return Ok(false) };
         match link.orders.pop_front() {
+            Some(Order::Instruct(Instruction::Reboot)) => self.reboot(&self.nodes[index].name.clone()),
             Some(order) => {
                 node.obey(order, self.now)?
                     .into_iter()

@@ -176,7 +176,14 @@ fn write_checkpoint(database: &Connection, checkpoint: &Checkpoint) -> Result<()
         }
     }
     for (name, node) in &checkpoint.nodes {
-        run(database, "INSERT OR REPLACE INTO nodes VALUES (?, ?)", params![name.as_str(), encoded(node)])?;
+        match node {
+            Some(node) => run(
+                database,
+                "INSERT OR REPLACE INTO nodes VALUES (?, ?)",
+                params![name.as_str(), encoded(node)],
+            )?,
+            None => run(database, "DELETE FROM nodes WHERE name = ?", [name.as_str()])?,
+        }
     }
     for (number, row) in &checkpoint.accounts {
         match row {

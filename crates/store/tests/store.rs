@@ -25,6 +25,7 @@ fn job(id: u32) -> Job {
         run: None,
         end: None,
         setup_failed_on: None,
+        last_end: None,
     }
 }
 

@@ -46,7 +46,7 @@ pub fn obey(instruction: Instruction) {
         (Instruction::LogLevel(rank), Some(level)) => {
             level.reload(log_level(rank.into())).map_err(io::Error::other)
         }
-        (Instruction::LogLevel(_), None) => Ok(()),
+        (Instruction::LogLevel(_), None) | (Instruction::CheckHealth | Instruction::Reboot, _) => Ok(()),
         (Instruction::Stop, _) => kill(getpid(), Signal::SIGTERM).map_err(io::Error::from),
     };
     done.unwrap_or_else(|error| tracing::error!("{instruction:?}: {error}"));

@@ -39,6 +39,9 @@ pub struct Registration {
     /// Each launch that it was not told to forget, with its report if it has ended.
     #[n(3)]
     pub steps: Vec<(StepKey, Option<StepReport>)>,
+    /// `slurmd -Z`: the NodeName line by which to make the node, if the controller does not have it.
+    #[n(4)]
+    pub definition: Option<Text>,
 }
 
 /// From the controller. Any order may come twice, and one for an unknown key is ignored.
@@ -85,6 +88,9 @@ pub enum Report {
     /// No process of the step is left on this node.
     #[n(1)]
     Ended(#[n(0)] StepKey, #[n(1)] StepReport),
+    /// These processes of the step have outlived SIGKILL. It is repeated for as long as that is so.
+    #[n(60)]
+    Stuck(#[n(0)] StepKey, #[n(1)] Text),
 }
 
 /// The same for every node of a step; each finds its own share by its name.

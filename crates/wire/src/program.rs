@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
+use muster_model::{Seconds, Text};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -32,6 +33,15 @@ pub fn run_all(
         run(&mut command, timeout).map_err(|cause| format!("{} {cause}", path.display()))?;
     }
     Ok(())
+}
+
+/// Runs a path with its arguments, if there is one. A time-out of zero is none.
+pub fn run_words(words: &[Text], timeout: Seconds, prepare: impl Fn(&mut Command)) -> Result<(), String> {
+    let Some((path, arguments)) = words.split_first() else { return Ok(()) };
+    let timeout = (timeout.0 > 0).then(|| Duration::from_secs(timeout.0.into()));
+    run_all(&[path.as_str().into()], timeout, |command| {
+        prepare(command.args(arguments.iter().map(Text::as_str)))
+    })
 }
 
 fn matches(pattern: &Path) -> Vec<PathBuf> {

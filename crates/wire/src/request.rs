@@ -1,5 +1,7 @@
 //! What commands ask of the controller, and its replies.
 
+pub mod nodes;
+
 mod administration;
 mod job_change;
 
@@ -11,6 +13,7 @@ use muster_model::{
 
 pub use self::administration::{Instruction, JobTally, PartitionChange, PartitionVerb, Statistics, Timing};
 pub use self::job_change::JobChange;
+use self::nodes::NodeUpdate;
 use crate::query::{Answer, Query};
 
 /// The largest batch script, as Slurm's default `max_script_size`.
@@ -61,7 +64,13 @@ pub enum Request {
     ChangeJobs(#[n(0)] Selection, #[n(1)] Box<JobAction>),
     /// A host list or `ALL`: [`Reply::Done`].
     #[n(9)]
-    ChangeNodes(#[n(0)] Text, #[n(1)] NodeUpdate),
+    ChangeNodes(#[n(0)] Text, #[n(1)] Box<NodeUpdate>),
+    /// A host list, and the rest of a NodeName line: [`Reply::Done`].
+    #[n(60)]
+    CreateNodes(#[n(0)] Text, #[n(1)] Vec<(Text, Text)>),
+    /// [`Reply::Done`].
+    #[n(61)]
+    DeleteNodes(#[n(0)] Text),
     /// [`Reply::Done`].
     #[n(10)]
     ChangePartition(#[n(0)] Text, #[n(1)] PartitionChange),
@@ -295,6 +304,9 @@ pub enum JobAction {
     Requeue {
         #[n(0)]
         hold: bool,
+        /// The hold shows as SPECIAL_EXIT.
+        #[n(1)]
+        special: bool,
     },
     #[n(3)]
     Suspend,
@@ -302,35 +314,6 @@ pub enum JobAction {
     Resume,
     #[n(5)]
     Update(#[n(0)] Vec<JobChange>),
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct NodeUpdate {
-    #[n(0)]
-    pub state: Option<NodeCommand>,
-    #[n(1)]
-    pub reason: Option<Text>,
-    /// Empty clears it.
-    #[n(2)]
-    pub comment: Option<Text>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-#[cbor(index_only)]
-pub enum NodeCommand {
-    #[n(0)]
-    Drain,
-    #[n(1)]
-    Undrain,
-    #[n(2)]
-    Down,
-    /// `RESUME` or `IDLE`: neither down nor drained.
-    #[n(3)]
-    Resume,
-    #[n(4)]
-    PowerUp,
-    #[n(5)]
-    PowerDown,
 }
 
 impl Request {
@@ -364,4 +347,6 @@ pub mod headline {
     pub const INVALID_NODE: &str = "Invalid node name specified";
     pub const INVALID_PARTITION: &str = "Invalid partition name specified";
     pub const NODES_BUSY: &str = "Requested nodes are busy";
+    pub const REASON_NEEDED: &str =
+        "You must specify a reason when DOWNING or DRAINING a node. Request denied";
 }

@@ -54,7 +54,7 @@ impl Reader<'_> {
         {
             self.note(key, warning(harm));
         }
-        if matches!(self.files, Files::Disk) {
+        if matches!(self.files, Files::Disk(_)) {
             for (key, program) in self.missing_programs() {
                 self.note(key, warning(format!("{} is not on this host", program.display())).about(key));
             }
@@ -64,7 +64,7 @@ impl Reader<'_> {
     /// Whether each applies, the key to point at, and what to say.
     fn harms(&self) -> [(bool, &'static str, &'static str); 7] {
         let config = &self.config;
-        let (power, on_disk) = (&config.power, matches!(self.files, Files::Disk));
+        let (power, on_disk) = (&config.power, matches!(self.files, Files::Disk(_)));
         let suspends =
             |partition: &PartitionConfig| matches!(partition.suspend_time, Some(TimeLimit::Finite(_)));
         let saves_power = power.suspend_time.is_some() || config.partitions.iter().any(suspends);

@@ -1,6 +1,7 @@
 //! Reads slurm.conf and its companions into a [`Config`].
 
 mod advice;
+mod amend;
 mod companions;
 mod gres;
 mod hardware;
@@ -14,6 +15,7 @@ use std::path::Path;
 
 use muster_model::{Text, hostlist};
 
+pub use self::amend::Amendments;
 use crate::report::{Problem, Report, error, warning};
 use crate::source::Files;
 use crate::syntax::{Line, Pair};
@@ -36,6 +38,7 @@ struct Sections<'a> {
 
 struct Reader<'a> {
     files: Files<'a>,
+    amendments: &'a Amendments,
     config: Config,
     report: Report,
     /// Of the keys that apply to the whole cluster.
@@ -47,13 +50,16 @@ impl Config {
     ///
     /// A daemon also has to ask [`Findings::allow_start`] of `findings`.
     pub fn load(path: &Path) -> Result<Self, Findings> {
-        Reader::read(Files::Disk, path)
+        let seen = Default::default();
+        let config = Reader::read(Files::Disk(&seen), path, &Amendments::default())?;
+        Ok(Self { sources: seen.into_inner().into(), ..config })
     }
 
     /// The same without a disk. `companions` has the name and text of each other file.
     pub fn from_text(slurm_conf: &str, companions: &[(&str, &str)]) -> Result<Self, Findings> {
         let files = [&[("slurm.conf", slurm_conf)], companions].concat();
-        Reader::read(Files::Given(&files), Path::new("slurm.conf"))
+        let config = Reader::read(Files::Given(&files), Path::new("slurm.conf"), &Amendments::default())?;
+        Ok(Self { sources: files.iter().map(|&(name, text)| (name.into(), text.into())).collect(), ..config })
     }
 }
 
@@ -78,9 +84,10 @@ impl<'a> Sections<'a> {
 }
 
 impl Reader<'_> {
-    fn read(files: Files, path: &Path) -> Result<Config, Findings> {
+    fn read(files: Files, path: &Path, amendments: &Amendments) -> Result<Config, Findings> {
         let config = Config { path: path.into(), ..Config::default() };
-        let mut reader = Reader { files, config, report: Report::default(), written: Written::default() };
+        let mut reader =
+            Reader { files, amendments, config, report: Report::default(), written: Written::default() };
         match files.read(path) {
             Ok(text) => reader.read_all(path, &text),
             Err(cause) => reader.report.add(&Place::whole(path), error(format!("cannot read it: {cause}"))),
@@ -92,11 +99,13 @@ impl Reader<'_> {
     }
 
     fn read_all(&mut self, path: &Path, text: &str) {
-        let lines = self.files.lines(path, text, None, &mut self.report);
+        let mut lines = self.files.lines(path, text, None, &mut self.report);
+        lines.extend(self.added_lines());
         let mut sections = Sections::default();
         self.records(&lines).into_iter().for_each(|record| sections.add(record));
         self.read_cluster(sections.cluster);
         self.read_nodes(&sections.nodes);
+        self.change_nodes();
         sections.down_nodes.iter().for_each(|record| self.read_down_nodes(record));
         sections.node_sets.iter().for_each(|record| self.read_node_set(record));
         sections.front_ends.iter().for_each(|record| self.read_front_end(record));
@@ -120,7 +129,7 @@ impl Reader<'_> {
         flags.contain |= flags.run_in_job;
         flags.alloc |= flags.contain;
         if self.config.controllers.is_empty() {
-            if matches!(self.files, Files::Disk) {
+            if matches!(self.files, Files::Disk(_)) {
                 self.note("SlurmctldHost", error("SlurmctldHost is not set: name the controller's host"));
             }
             self.config

@@ -5,7 +5,7 @@ mod blobs;
 mod holdings;
 mod index;
 mod interner;
-mod nodes;
+pub mod nodes;
 mod offers;
 
 use std::sync::Arc;
@@ -45,16 +45,12 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(given_setup: Setup, restored: Restored, now: Time) -> Self {
-        let mut setup = given_setup.clone();
+    pub fn new(given_setup: Setup, restored: Restored) -> Self {
         let Restored { records, dirty, interner } = restored;
-        for (partition, change) in &records.head.partition_changes {
-            // slurm.conf may have changed meanwhile. A setting that no longer makes sense lapses.
-            let _ = setup.change_partition(partition, change);
-        }
+        let setup = nodes::in_force(&given_setup, &records);
         let mut state = Self {
             planner: Planner::new(Arc::new(Machine::new(setup.config.clone()))),
-            nodes: nodes::statuses(&setup.config, &records, now),
+            nodes: nodes::statuses(&setup.config, &records),
             index: Index::default(),
             blobs: Blobs::default(),
             offers: Offers::default(),
@@ -70,11 +66,11 @@ impl State {
     }
 
     /// Goes over to another configuration. Nodes that are in both keep what they have reported.
-    pub fn reconfigure(&mut self, setup: Setup, now: Time) {
-        self.given_setup = setup.clone();
-        let old = std::mem::replace(&mut self.setup, setup).config;
+    pub fn reconfigure(&mut self, setup: Setup) {
+        let old = std::mem::replace(&mut self.setup, nodes::in_force(&setup, &self.records)).config;
+        self.given_setup = setup;
         let config = &self.setup.config;
-        let reported = std::mem::replace(&mut self.nodes, nodes::statuses(config, &self.records, now));
+        let reported = std::mem::replace(&mut self.nodes, nodes::statuses(config, &self.records));
         let moved = |index: usize| config.node_index(&old.nodes[index].name);
         for (index, status) in reported.into_iter().enumerate() {
             if let Some(node) = moved(index).map(|index| &mut self.nodes[index]) {
@@ -152,7 +148,7 @@ impl State {
             }
             Event::Node(name, record) => {
                 if let Some(node) = self.config().node_index(name) {
-                    self.observe_node(node, |status| status.record = record.clone());
+                    self.observe_node(node, |status| status.record = muster_model::NodeRecord::clone(record));
                 }
             }
             Event::Partition(name, change) => self.change_partition(name, change),

@@ -256,6 +256,7 @@ impl Core {
             unmet: Vec::new(),
             end: job.end.clone(),
             setup_failed_on: None,
+            last_end: None,
             ..*job
         };
         Grant { job, cluster: self.state.config().cluster_name.clone() }

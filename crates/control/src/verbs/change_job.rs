@@ -23,7 +23,7 @@ impl Core {
         self.for_selected(caller, selection, |core, pick| {
             let job = core.job(pick.id).ok_or_else(|| Refusal::new(headline::INVALID_JOB))?;
             match action {
-                JobAction::Requeue { hold } => core.requeue(caller, &job, *hold),
+                JobAction::Requeue { hold, special } => core.requeue(caller, &job, *hold, *special),
                 _ if job.end.as_ref().is_some_and(|end| !end.requeue) => Err(Refusal::new(ALREADY_FINISHED)),
                 JobAction::Hold { by_user } => core.hold(caller, &job, pick, *by_user),
                 JobAction::Release => core.release(caller, &job, pick),
@@ -63,7 +63,7 @@ impl Core {
         self.gate(id);
     }
 
-    fn requeue(&mut self, caller: &Identity, job: &Job, hold: bool) -> Result<(), Refusal> {
+    fn requeue(&mut self, caller: &Identity, job: &Job, hold: bool, special: bool) -> Result<(), Refusal> {
         if job.spec.kind != JobKind::Batch {
             return Err(Refusal::new("Only batch jobs are accepted or processed"));
         }
@@ -74,8 +74,11 @@ impl Core {
         if job.is_pending() && !hold {
             return Err(Refusal::new(headline::JOB_PENDING));
         }
-        if hold {
-            self.hold(caller, job, &Pick { id: job.id, tasks: None, step: None }, false)?;
+        let whole = Pick { id: job.id, tasks: None, step: None };
+        if special && (job.hold != Some(Hold::Admin) || self.is_admin(caller)) {
+            self.set_hold(&whole, Some(Hold::SpecialExit));
+        } else if hold {
+            self.hold(caller, job, &whole, false)?;
         }
         match job.end.as_deref() {
             None if job.is_pending() => {}

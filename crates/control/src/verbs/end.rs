@@ -81,7 +81,7 @@ impl Core {
         }
         match (step, fault) {
             (_, Some(Fault::Setup(cause))) => self.setup_failed(job, step, node, cause),
-            (_, Some(Fault::Cleanup(cause))) => self.drain_for_hook(node, cause),
+            (_, Some(Fault::Cleanup(cause))) => self.cleanup_failed(node, cause),
             (StepId::Batch, Some(Fault::Launch(cause))) => self.end_job(job, Conclusion::failure(cause)),
             (StepId::Batch, Some(Fault::OutOfMemory(cause))) => {
                 self.end_job(job, Conclusion { exit, ..Conclusion::of(Outcome::OutOfMemory).because(cause) });
@@ -120,28 +120,9 @@ impl Core {
             return;
         }
         if hold {
-            self.emit_for(id, JobEvent::Held(Some(Hold::User)));
+            self.emit_for(id, JobEvent::Held(Some(Hold::SpecialExit)));
         }
         self.end_job(id, Conclusion::by_exit(exit).requeued_if(requeue || hold));
-    }
-
-    /// The node pays for the first failure and the job for the second, so that one job cannot drain a cluster.
-    fn setup_failed(&mut self, id: JobId, step: StepId, node: &Text, cause: Text) {
-        let Some(job) = self.job(id) else { return };
-        let is_second = job.setup_failed_on.as_ref().is_some_and(|first| first != node);
-        if !is_second {
-            self.drain_for_hook(node, cause.clone());
-        }
-        // srun reports the failure of its own step, and the job may well go on.
-        if job.end.is_some() || !matches!(step, StepId::Batch | StepId::Extern) {
-            return;
-        }
-        let note = Text::from(format!("it could not be set up on {node}: {cause}"));
-        self.emit_for(id, JobEvent::SetupFailed(node.clone()));
-        if is_second {
-            self.emit_for(id, JobEvent::Held(Some(Hold::Fault(note.clone()))));
-        }
-        self.end_job(id, Conclusion::failure(note).requeued_if(self.may_requeue(&job)));
     }
 
     pub(crate) fn may_requeue(&self, job: &Job) -> bool {
@@ -154,6 +135,7 @@ impl Core {
         let Some(end) = &job.end else { return };
         self.run_epilog(&job);
         self.power.note_use(self.state.config(), &job, self.now);
+        self.tend_nodes_of(&job);
         if end.requeue {
             self.mail(&job, MailType::Requeue);
             return self.requeue_now(&job);

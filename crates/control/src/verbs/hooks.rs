@@ -69,14 +69,7 @@ impl Core {
 
     fn job_program(&self, key: &'static str, paths: &[PathBuf], job: &Job, context: &str) -> Program {
         let variables = hook_variables(job, &self.state.config().cluster_name, context);
-        Program {
-            key,
-            paths: paths.to_vec(),
-            arguments: Vec::new(),
-            variables,
-            timeout: None,
-            awaited_by: None,
-        }
+        Program { variables, ..Program::new(key, paths.to_vec()) }
     }
 
     pub(crate) fn set_reminders(&mut self, job: &Job) {

@@ -2,15 +2,13 @@
 //!
 //! An order for a node that is not connected is dropped. Whatever still matters is sent when it registers.
 
-use std::collections::BTreeSet;
-
 use foldhash::{HashMap, HashSet};
-use muster_config::InitialState;
-use muster_model::{Author, JobId, Power, Seconds, Step, StepId, StepKey, Text, Time};
+use muster_model::{Author, JobId, NodeRecord, Power, Seconds, Step, StepId, StepKey, Text, Time};
 use muster_wire::link::{Brief, Order, Report, Work};
 
 use crate::core::{Core, Pace};
 use crate::io::{Effect, Ticket};
+use crate::timers::Timers;
 
 /// After a restart no job starts until the nodes are back or this has passed, so that the first few to return
 /// are not given to small jobs that a wide one was ahead of.
@@ -22,9 +20,8 @@ pub const NOT_RESPONDING: &str = "Not responding";
 pub struct Links {
     by_node: HashMap<Text, Link>,
     nodes: HashMap<Ticket, Text>,
-    /// When each silent node goes down. `deadlines` has the same entries by node.
-    silent: BTreeSet<(Time, Text)>,
-    deadlines: HashMap<Text, Time>,
+    /// When each silent node goes down.
+    silent: Timers<Text>,
     awaited: HashSet<Text>,
     gathering_ends: Time,
 }
@@ -55,49 +52,43 @@ impl Links {
         self.nodes.insert(ticket, node.clone());
         self.by_node.insert(node.clone(), Link { ticket, last_heard: now, strays });
         self.awaited.remove(node);
-        self.set_deadline(node, None);
-    }
-
-    fn set_deadline(&mut self, node: &Text, deadline: Option<Time>) {
-        if let Some(earlier) = self.deadlines.remove(node) {
-            self.silent.remove(&(earlier, node.clone()));
-        }
-        self.deadlines.extend(deadline.map(|at| (node.clone(), at)));
-        self.silent.extend(deadline.map(|at| (at, node.clone())));
+        self.silent.set(node, None);
     }
 }
 
 impl Core {
-    /// Starts the clock on every node that should be connected and is not.
-    pub(crate) fn expect_nodes(&mut self) {
-        let is_first_time = self.links.gathering_ends == Time::default();
-        if is_first_time {
-            self.links.gathering_ends = self.now + GATHERING;
-        }
-        for (node, status) in self.state.config().clone().nodes.iter().zip(self.state.nodes().clone().iter())
+    /// After a restart, waits a moment for the nodes that were there before it.
+    pub(crate) fn gather_nodes(&mut self) {
+        self.links.gathering_ends = self.now + GATHERING;
+        let names = self.state.config().nodes.iter().map(|node| &node.name).zip(self.state.nodes());
+        let known = names.filter(|(_, node)| is_expected(&node.record) && node.record.incarnation.is_some());
+        self.links.awaited = known.map(|(name, _)| name.clone()).collect();
+    }
+
+    /// Starts the clock on a node that should be connected and is not. The silence may have been the controller's
+    /// own, so a node always gets some time to dial again.
+    pub(crate) fn expect_node(&mut self, node: &Text, last_heard: Time) {
+        let timeout = self.state.config().slurmd_timeout;
+        if timeout.0 == 0
+            || self.links.ticket(node).is_some()
+            || !self.node_record(node).is_some_and(is_expected)
         {
-            let record = &status.record;
-            let is_planned_only = node.state == InitialState::Future && record.incarnation.is_none();
-            if record.power != Power::On || record.down.is_some() || status.responding || is_planned_only {
-                continue;
-            }
-            if is_first_time && record.incarnation.is_some() {
-                self.links.awaited.insert(node.name.clone());
-            }
-            if !self.links.deadlines.contains_key(&node.name) {
-                self.expect_node(&node.name, self.now);
-            }
+            self.links.silent.set(node, None);
+        } else if !self.links.silent.contains(node) {
+            let deadline = (last_heard + timeout).max(self.now + Seconds(timeout.0.div_ceil(2)));
+            self.links.silent.set(node, Some(deadline + Seconds(1)));
         }
     }
 
-    /// The silence may have been the controller's own, so a node always gets some time to dial again.
-    pub(crate) fn expect_node(&mut self, node: &Text, last_heard: Time) {
-        let timeout = self.state.config().slurmd_timeout;
-        let deadline = (last_heard + timeout).max(self.now + Seconds(timeout.0.div_ceil(2)));
-        self.links.set_deadline(node, (timeout.0 > 0).then_some(deadline + Seconds(1)));
+    /// What a dynamic node says after its registration must not overtake that.
+    fn admit_if_newcomer(&mut self, ticket: Ticket) {
+        if !self.links.nodes.contains_key(&ticket) {
+            self.admit_newcomers();
+        }
     }
 
     pub(crate) fn hear(&mut self, ticket: Ticket, report: Report) {
+        self.admit_if_newcomer(ticket);
         let Some(node) = self.links.nodes.get(&ticket).cloned() else { return };
         let (Some(link), Some(index)) =
             (self.links.by_node.get_mut(&node), self.state.config().node_index(&node))
@@ -114,13 +105,16 @@ impl Core {
                 if link.strays.remove(&key) && link.strays.is_empty() {
                     self.state.set_clearing(index, false);
                 }
+                self.step_gone(key, &node);
                 self.step_ended(key, &node, report);
                 self.effect(Effect::Order(ticket, Order::Forget(key)));
             }
+            Report::Stuck(key, cause) => self.step_stuck(key, &node, cause),
         }
     }
 
     pub(crate) fn disconnect(&mut self, ticket: Ticket) {
+        self.upkeep.newcomers.retain(|(waiting, _)| *waiting != ticket);
         let Some((node, link)) =
             self.links.nodes.remove(&ticket).and_then(|node| self.links.by_node.remove_entry(&node))
         else {
@@ -141,16 +135,12 @@ impl Core {
     }
 
     pub(crate) fn watch_nodes(&mut self) -> Pace {
-        while let Some((_, node)) = self.links.silent.first().filter(|&&(at, _)| at <= self.now).cloned() {
-            self.links.set_deadline(&node, None);
-            if self
-                .node_record(&node)
-                .is_some_and(|record| record.power == Power::On && record.down.is_none())
-            {
-                self.set_down(&node, NOT_RESPONDING.into(), Author::Monitor);
+        while let Some(node) = self.links.silent.take_due(self.now) {
+            if self.node_record(&node).is_some_and(is_expected) {
+                self.set_down(&node, self.excuse(NOT_RESPONDING, Author::Monitor));
             }
         }
-        Pace::Idle(self.links.silent.first().map(|&(at, _)| at))
+        Pace::Idle(self.links.silent.next())
     }
 
     /// Sends an order to every node where one of the chosen steps still runs.
@@ -186,4 +176,9 @@ impl Core {
         let links = all.filter(|link| only.is_none_or(|only| only == *link));
         self.batch.effects.extend(links.map(|link| Effect::Launch(link, brief.clone(), work.clone())));
     }
+}
+
+/// Whether its daemon should be connected.
+fn is_expected(record: &NodeRecord) -> bool {
+    record.power == Power::On && record.down.is_none() && !record.future && record.reboot_issued().is_none()
 }

@@ -1,6 +1,6 @@
 //! A node has failed, or has been taken out with jobs on it.
 
-use muster_model::{Author, Fault, Job, JobId, Outcome, StepId, StepReport, StopCause, Text};
+use muster_model::{Excuse, Fault, Job, JobId, Outcome, StepId, StepReport, StopCause, Text};
 
 use super::end::Conclusion;
 use crate::core::Core;
@@ -8,9 +8,14 @@ use crate::event::JobEvent;
 use crate::io::Effect;
 
 impl Core {
-    pub(crate) fn set_down(&mut self, node: &Text, reason: Text, by: Author) {
-        let down = Some(self.excuse(reason.clone(), by));
-        self.change_node(node, |record| record.down = down);
+    /// Muster's own finding never takes the place of an admin's word.
+    pub(crate) fn set_down(&mut self, node: &Text, excuse: Excuse) {
+        let reason = excuse.reason.clone();
+        self.change_node(node, |record| {
+            if excuse.is_deliberate() || !record.down.as_ref().is_some_and(|old| old.is_deliberate()) {
+                record.down = Some(excuse.into());
+            }
+        });
         self.effect(Effect::Note(format!("node {node} is down: {reason:?}")));
         self.lose_node(node, &reason);
     }

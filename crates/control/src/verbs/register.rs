@@ -1,39 +1,62 @@
 //! A node's daemon has connected. The controller's picture of the node and the node's own are made to agree.
 
 use foldhash::{HashMap, HashSet};
-use muster_config::{Hardware, ReturnToService};
+use muster_config::{InitialState, ReturnToService};
 use muster_model::{
-    Author, JobId, NodeFacts, NodeRecord, Power, StepId, StepKey, StepReport, StopCause, Text,
+    Author, Excuse, JobId, Lapse, NodeFacts, Power, StepId, StepKey, StepReport, StopCause, Text,
 };
 use muster_wire::link::{Order, Registration};
 
 use super::links::NOT_RESPONDING;
+use super::upkeep::LONGEST_BACK_OFF;
 use crate::core::Core;
 use crate::io::{Effect, Ticket};
 
 const REBOOTED: &str = "Node unexpectedly rebooted";
 
-/// Firmware and kernels take a little more memory from one version to the next.
-const LEAST_MEMORY_PERCENT: u64 = 98;
+/// A node that comes back from this many failures in a row is flapping.
+const FLAPS: u32 = 4;
+
+/// The registration of a dynamic node that is still to be made.
+pub type Newcomer = (Ticket, Registration);
 
 impl Core {
-    pub(crate) fn register(
-        &mut self,
-        ticket: Ticket,
-        Registration { node, facts, load, steps }: Registration,
-    ) {
-        let Some(index) = self.state.config().node_index(&node) else {
-            let cause = format!("the controller's slurm.conf has no node {node:?}");
-            return self.effect(Effect::Order(ticket, Order::Refused(cause.into())));
-        };
-        self.close_link(&node);
-        let before = self.state.nodes()[index].record.clone();
-        let has_rebooted = before.incarnation.is_some_and(|known| known != facts.incarnation);
-        if has_rebooted {
-            self.lose_node(&node, REBOOTED);
+    pub(crate) fn register(&mut self, ticket: Ticket, registration: Registration) {
+        match self.state.config().node_index(&registration.node) {
+            Some(index) => self.take_back(ticket, index, registration),
+            None if registration.definition.is_some() => self.upkeep.newcomers.push((ticket, registration)),
+            None => {
+                let cause = format!("the controller has no node {:?}", registration.node);
+                self.effect(Effect::Order(ticket, Order::Refused(cause.into())));
+            }
         }
-        let record = self.record_on_return(index, before, &facts, has_rebooted);
-        self.set_node(&node, record);
+    }
+
+    /// Makes the nodes together if it can, because each change of the machine costs a rebuild.
+    pub(crate) fn admit_newcomers(&mut self) {
+        let newcomers = std::mem::take(&mut self.upkeep.newcomers);
+        let line = |it: &Registration| (it.node.clone(), it.definition.clone().unwrap_or_default());
+        if newcomers.len() > 1 {
+            let _ = self.define_nodes(&newcomers.iter().map(|(_, it)| line(it)).collect::<Vec<_>>());
+        }
+        for (ticket, registration) in newcomers {
+            let is_made = self.state.config().node_index(&registration.node).is_some();
+            match if is_made { Ok(()) } else { self.define_nodes(&[line(&registration)]) } {
+                Ok(()) => self.register(ticket, Registration { definition: None, ..registration }),
+                Err(refusal) => {
+                    let cause = refusal.detail.unwrap_or(refusal.headline);
+                    self.effect(Effect::Order(ticket, Order::Refused(cause)));
+                }
+            }
+        }
+    }
+
+    fn take_back(&mut self, ticket: Ticket, index: usize, registration: Registration) {
+        let Registration { node, facts, load, steps, .. } = registration;
+        self.close_link(&node);
+        self.note_return(&node, index, &facts);
+        let runs = |key| steps.iter().any(|(known, report)| *known == key && report.is_none());
+        self.lift(&node, |excuse| matches!(excuse.by, Author::Unkillable(key) if !runs(key)));
 
         let is_stray =
             |(key, report): &(StepKey, Option<StepReport>)| report.is_none() && !self.is_live_on(*key, &node);
@@ -45,39 +68,63 @@ impl Core {
             (status.responding, status.facts, status.load) = (true, Some(facts.into()), load);
         });
         self.effect(Effect::Order(ticket, Order::Heard));
+        self.inspect(&node, index);
         self.reconcile(ticket, &node, steps);
         self.jobs_on(&node).into_iter().for_each(|job| self.configure(job));
+        self.repeat_reboot(&node, index);
+        self.plan_health_check(&node);
+        self.upkeep.look_at(&node);
     }
 
-    fn record_on_return(
-        &self,
-        index: usize,
-        mut record: NodeRecord,
-        facts: &NodeFacts,
-        has_rebooted: bool,
-    ) -> NodeRecord {
-        let config = self.state.config();
-        let policy = config.return_to_service.unwrap_or(ReturnToService::Always);
-        let may_return = |excuse: &mut muster_model::Shared<muster_model::Excuse>| {
-            excuse.by == Author::Monitor
-                && match policy {
-                    ReturnToService::Always => true,
-                    ReturnToService::IfSilent => *excuse.reason == *NOT_RESPONDING,
-                    ReturnToService::Never => false,
-                }
-        };
-        if has_rebooted && record.down.is_none() {
-            record.down = Some(self.excuse(REBOOTED.into(), Author::Monitor));
-        }
-        record.down.take_if(may_return);
-        record.drain.take_if(|excuse| excuse.by == Author::Monitor);
-        let shortfall = shortfall(&config.nodes[index].hardware, facts).filter(|_| !config.config_overrides);
-        record.drain = record.drain.or(shortfall.map(|reason| self.excuse(reason.into(), Author::Monitor)));
+    fn note_return(&mut self, node: &Text, index: usize, facts: &NodeFacts) {
+        let before = self.state.nodes()[index].record.clone();
         // A node that is being switched off may well dial once more.
-        if !matches!(record.power, Power::Falling(_)) {
-            (record.power, record.incarnation) = (Power::On, Some(facts.incarnation));
+        if matches!(before.power, Power::Falling(_)) {
+            return;
         }
-        record
+        let is_fresh = before.incarnation != Some(facts.incarnation);
+        let has_rebooted = is_fresh && before.incarnation.is_some();
+        if has_rebooted {
+            self.lose_node(node, REBOOTED);
+            self.lift(node, |excuse| matches!(excuse.by, Author::Prolog(_) | Author::Epilog));
+        }
+        let was_asked = is_fresh && self.finish_reboot(node);
+        if has_rebooted && !was_asked && !before.future && before.down.is_none() {
+            self.set_down(node, self.excuse(REBOOTED, Author::Monitor));
+        }
+        self.return_to_service(node, before.incarnation.is_some() && !was_asked);
+        let is_cloud = self.state.config().nodes[index].state == InitialState::Cloud;
+        self.change_node(node, |record| {
+            (record.power, record.incarnation) = (Power::On, Some(facts.incarnation));
+            record.future &= !is_fresh;
+            record.lapses.take_if(|lapses| lapses.kind == Lapse::Boot);
+            if is_cloud || record.definition.is_some() {
+                let labels = record.labels.make_mut();
+                (labels.address, labels.hostname) = (facts.address.clone(), facts.hostname.clone());
+            }
+        });
+    }
+
+    /// `has_failed` is false of a node that is only late for the first time, or back from a reboot that was wanted.
+    fn return_to_service(&mut self, node: &Text, has_failed: bool) {
+        let policy = self.state.config().return_to_service;
+        let may_return = |down: &Excuse| match policy {
+            _ if down.by != Author::Monitor => false,
+            None | Some(ReturnToService::Always) => true,
+            Some(ReturnToService::IfSilent) => *down.reason == *NOT_RESPONDING,
+            Some(ReturnToService::Never) => false,
+        };
+        let down = self.node_record(node).and_then(|record| record.down.clone());
+        let Some(down) = down.filter(|down| may_return(down)) else { return };
+        self.lift(node, |excuse| *excuse == *down);
+        let failures = if has_failed && policy.is_none() { self.note_lapse(node, Lapse::Absence) } else { 0 };
+        if failures >= FLAPS {
+            let reason =
+                format!("Flapping: it has failed {failures} times in a row, lastly \"{}\"", down.reason);
+            self.lift(node, |excuse| excuse.by == Author::Monitor);
+            let until = Some(self.now + LONGEST_BACK_OFF);
+            self.drain(node, Excuse { until, ..self.excuse(reason, Author::Monitor) });
+        }
     }
 
     fn reconcile(&mut self, link: Ticket, node: &Text, steps: Vec<(StepKey, Option<StepReport>)>) {
@@ -129,33 +176,4 @@ impl Core {
         let held = self.state.machine().node_id(node).map(|node| self.state.ledger().held_on(node));
         held.into_iter().flat_map(|held| held.jobs()).collect()
     }
-}
-
-/// What the node lacks of what slurm.conf promises, with both numbers.
-fn shortfall(configured: &Hardware, found: &NodeFacts) -> Option<String> {
-    if found.cpus < configured.cpus {
-        return Some(format!("Low CPUs (reported:{} < configured:{})", found.cpus, configured.cpus));
-    }
-    if found.memory.0.saturating_mul(100) < configured.real_memory.0.saturating_mul(LEAST_MEMORY_PERCENT) {
-        return Some(format!(
-            "Low RealMemory (reported:{} < configured:{})",
-            found.memory.0, configured.real_memory.0
-        ));
-    }
-    if found.tmp_disk < configured.tmp_disk {
-        return Some(format!(
-            "Low TmpDisk (reported:{} < configured:{})",
-            found.tmp_disk.0, configured.tmp_disk.0
-        ));
-    }
-    configured.gres.iter().filter(|gres| !gres.files.is_empty() || gres.autodetect.is_some()).find_map(
-        |gres| {
-            let promised: u64 =
-                configured.gres.iter().filter(|it| it.name == gres.name).map(|it| it.count).sum();
-            let present: u64 = found.gres.iter().filter(|it| it.name == gres.name).map(|it| it.count).sum();
-            (present < promised).then(|| {
-                format!("gres/{} count reported lower than configured ({present} < {promised})", gres.name)
-            })
-        },
-    )
 }

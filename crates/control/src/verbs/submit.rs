@@ -193,6 +193,7 @@ impl Core {
             run: None,
             end: None,
             setup_failed_on: None,
+            last_end: None,
             spec: spec.into(),
         })
     }

@@ -309,6 +309,7 @@ mod tests {
             run: Some(Box::new(run)),
             end: None,
             setup_failed_on: None,
+            last_end: None,
         }
     }
 

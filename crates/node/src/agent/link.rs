@@ -6,15 +6,17 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use muster_model::Seconds;
+use muster_model::{NodeFacts, Seconds, Text};
 use muster_wire::link::{Hello, Order, Registration, Report, Role};
+use muster_wire::request::Instruction;
 use muster_wire::{PROTOCOL_VERSION, frame, tls};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::task::spawn_local;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 
-use super::Agent;
 use super::steps::Steps;
+use super::{Agent, upkeep};
 use crate::hardware;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -26,11 +28,15 @@ const BEATS_OF_PATIENCE: u32 = 3;
 const LEAST_PATIENCE: Duration = Duration::from_secs(3);
 
 pub async fn maintain(agent: Rc<Agent>) {
+    upkeep::check_health(agent.clone()).await;
     let (mut pause, mut last_complaint) = (FIRST_PAUSE, String::new());
+    let mut definition = agent.host().definition.clone();
     loop {
         let mut accepted = false;
-        let Err(cause) = session(&agent, &mut accepted).await;
+        let Err(cause) = session(&agent, definition.clone(), &mut accepted).await;
         if accepted {
+            // A node that an admin has deleted since must not make itself again.
+            definition = None;
             (pause, last_complaint) = (FIRST_PAUSE, String::new());
         }
         if cause.to_string() != last_complaint {
@@ -43,14 +49,17 @@ pub async fn maintain(agent: Rc<Agent>) {
     }
 }
 
-async fn session(agent: &Agent, accepted: &mut bool) -> io::Result<Infallible> {
+async fn session(agent: &Rc<Agent>, definition: Option<Text>, accepted: &mut bool) -> io::Result<Infallible> {
     let host = agent.host();
     let connection = agent.dialler.dial(&host.config).await?;
     let controller = connection.get_ref().0.peer_addr()?.ip();
+    let address = Some(connection.get_ref().0.local_addr()?.ip().to_string().into());
+    let hostname = Some(crate::host::short(&crate::host::hostname()?).into());
     let (sender, reports) = unbounded_channel();
     let registration = Registration {
         node: host.node().name.clone(),
-        facts: agent.facts.borrow().clone(),
+        facts: NodeFacts { address, hostname, ..agent.facts.borrow().clone() },
+        definition,
         load: hardware::load(),
         steps: agent.steps.borrow_mut().register(sender),
     };
@@ -98,7 +107,7 @@ async fn speak(
 
 async fn listen(
     reader: impl AsyncRead + Unpin,
-    agent: &Agent,
+    agent: &Rc<Agent>,
     controller: IpAddr,
     beat: Duration,
     accepted: &mut bool,
@@ -117,6 +126,10 @@ async fn listen(
                 *accepted = true;
                 tracing::info!("registered with the controller at {controller}");
             }
+            Order::Instruct(Instruction::CheckHealth) => {
+                drop(spawn_local(upkeep::check_health(agent.clone())))
+            }
+            Order::Instruct(Instruction::Reboot) => drop(spawn_local(upkeep::reboot(agent.clone()))),
             Order::Instruct(instruction) => muster_wire::daemon::obey(instruction),
             Order::Reconfigure => {
                 let before = (agent.facts.borrow().clone(), agent.host().config.slurmd_timeout);

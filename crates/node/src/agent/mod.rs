@@ -4,6 +4,7 @@ mod dial;
 mod link;
 mod relay;
 mod steps;
+mod upkeep;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -29,6 +30,7 @@ struct Agent {
     facts: RefCell<NodeFacts>,
     dialler: Dialler,
     steps: Rc<RefCell<Steps>>,
+    upkeep: upkeep::Upkeep,
 }
 
 /// Serves until SIGTERM or SIGINT.
@@ -36,7 +38,14 @@ pub fn run(site: Site, host: Host, facts: NodeFacts, spool: Spool, spawner: Spaw
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = LocalSet::new().block_on(&runtime, async {
         let (host, steps) = (RefCell::new(Rc::new(host)), Steps::recover(spool, spawner)?);
-        let agent = Rc::new(Agent { site, host, facts: facts.into(), dialler: Dialler::default(), steps });
+        let agent = Rc::new(Agent {
+            site,
+            host,
+            facts: facts.into(),
+            dialler: Dialler::default(),
+            upkeep: Default::default(),
+            steps,
+        });
         tracing::info!("slurmd {} serves {}", env!("CARGO_PKG_VERSION"), agent.host().node().name);
         spawn_local(link::maintain(agent.clone()));
         spawn_local(relay::serve(agent.clone()));

@@ -233,6 +233,12 @@ async fn listen(handle: &Handle, key: StepKey, reader: impl AsyncRead + Unpin) -
     loop {
         match frame::receive(&mut reader, frame::MOST_REQUEST_BYTES).await.ok()?? {
             News::Ended(report) => return Some(report),
+            News::Stuck(cause) => {
+                handle
+                    .borrow_mut()
+                    .reports
+                    .take_if(|reports| reports.send(Report::Stuck(key, cause)).is_err());
+            }
             News::Ready => {
                 let mut steps = handle.borrow_mut();
                 if let Some(State::Running(running)) = steps.known.get_mut(&key) {

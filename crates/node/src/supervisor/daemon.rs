@@ -54,6 +54,10 @@ impl Daemon {
         self.tell(&News::Ready);
     }
 
+    pub fn tell_stuck(&mut self, cause: muster_model::Text) {
+        self.tell(&News::Stuck(cause));
+    }
+
     /// The record comes first: an agent that misses the message reads it there.
     pub fn conclude(&mut self, report: &StepReport) -> io::Result<()> {
         let recorded = self.record.close(report);

@@ -19,6 +19,7 @@ mod process;
 mod running;
 mod stopping;
 mod terminal;
+mod unkillable;
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use muster_model::{Exit, Fault, StepId, StopCause};
+use muster_model::{StepId, StopCause};
 use muster_wire::tasks::ToSrun;
 
 use super::family;
@@ -20,6 +20,7 @@ pub struct Ending {
     /// Set once the controller has stopped the step. Output that `srun` has not taken by then is dropped.
     give_up_at: Option<Instant>,
     srun_is_lost: bool,
+    is_stuck: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -89,10 +90,14 @@ impl Supervisor<'_> {
 
     pub fn kill(&mut self) {
         if !matches!(self.ending.phase, Phase::Killing(_)) {
-            let patience = Duration::from_secs(self.assignment.host.config.unkillable_step_timeout.0.into());
-            self.ending.phase = Phase::Killing(Instant::now() + patience.max(LEAST_KILL_PATIENCE));
+            self.ending.phase = self.killing();
         }
         self.signal_all(libc::SIGKILL);
+    }
+
+    fn killing(&self) -> Phase {
+        let patience = Duration::from_secs(self.assignment.host.config.unkillable_step_timeout.0.into());
+        Phase::Killing(Instant::now() + patience.max(LEAST_KILL_PATIENCE))
     }
 
     pub fn abandon(&mut self) {
@@ -115,22 +120,13 @@ impl Supervisor<'_> {
     pub fn meet_deadlines(&mut self) {
         match self.ending.phase {
             Phase::Grace(until) if Instant::now() >= until => self.kill(),
-            Phase::Killing(until) if self.has_children && Instant::now() >= until => self.leave_the_undead(),
+            Phase::Killing(until) if self.has_children && Instant::now() >= until => {
+                self.ending.phase = self.killing();
+                let is_first_time = !std::mem::replace(&mut self.ending.is_stuck, true);
+                self.report_unkillable(is_first_time);
+            }
             _ => {}
         }
-    }
-
-    /// The fault drains the node, so what these processes hold is given to nobody else.
-    fn leave_the_undead(&mut self) {
-        let pids: Vec<String> = family::descendants().iter().take(8).map(ToString::to_string).collect();
-        let cause =
-            format!("Kill task failed: {} has processes {}", self.assignment.brief.key(), pids.join(","));
-        self.say(&cause);
-        self.report.fault = Some(Fault::Cleanup(cause.into()));
-        if !self.tasks.is_empty() {
-            self.report.exit = self.report.exit.max(Exit::Signal(libc::SIGKILL as u8));
-        }
-        self.has_children = false;
     }
 
     /// Called after each death. What a dying process forked is adopted, and so is found by a later call.

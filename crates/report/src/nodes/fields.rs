@@ -28,13 +28,16 @@ CPUAlloc={CPUAlloc} CPUEfctv={CPUEfctv} CPUTot={CPUs} CPULoad={CPUsLoad}
    State={StateFlags} ThreadsPerCore={Threads} TmpDisk={Disk} Weight={Weight} Owner=N/A MCS_label=N/A[
    Partitions={Partitions} ]
    BootTime={BootTime} SlurmdStartTime={SlurmdStartTime}
-   LastBusyTime=Unknown ResumeAfterTime=None
+   LastBusyTime=Unknown ResumeAfterTime={ResumeAfterTime}
    CfgTRES={CfgTRES}
    AllocTRES={AllocTRES}
    CurrentWatts=0 AveWatts=0
    [
    Reason={Reason} {Signature}][
-   Comment={Comment}]";
+   Comment={Comment}][
+   Extra={Extra}][
+   InstanceId={InstanceId}][
+   InstanceType={InstanceType}]";
 
 #[rustfmt::skip]
 pub const fn fields<'a>() -> &'a [NodeField<'a>] {
@@ -44,8 +47,8 @@ pub const fn fields<'a>() -> &'a [NodeField<'a>] {
         NodeField::new("NodeAI", "NODES(A/I)", "nodes allocated and idle", allocated_and_idle).letter('A'),
         NodeField::new("NodeAIOT", "NODES(A/I/O/T)", "nodes allocated, idle, other and in all", |r| Value::Counts(r.node_counts())).letter('F'),
         NodeField::new("CPUsState", "CPUS(A/I/O/T)", "CPUs allocated, idle, other and in all", |r| Value::Counts(r.cpu_counts())).letter('C'),
-        NodeField::new("NodeHost", "HOSTNAMES", "host name", |r| r.first().map(|node| &node.hostname).into()).letter('n').or("").splits(ByNode),
-        NodeField::new("NodeAddr", "NODE_ADDR", "address", |r| r.first().map(|node| &node.address).into()).letter('o').or("").splits(ByNode),
+        NodeField::new("NodeHost", "HOSTNAMES", "host name", |r| r.labels().and_then(|it| it.hostname.as_ref()).or(r.first().map(|node| &node.hostname)).into()).letter('n').or("").splits(ByNode),
+        NodeField::new("NodeAddr", "NODE_ADDR", "address", |r| r.labels().and_then(|it| it.address.as_ref()).or(r.first().map(|node| &node.address)).into()).letter('o').or("").splits(ByNode),
         NodeField::new("Port", "PORT", "port", |r| r.first().map(|node| node.port).into()).or("0").splits(IfExact),
         NodeField::extra("OwnPort", "port, unless it is the usual one", own_port),
 
@@ -59,6 +62,10 @@ pub const fn fields<'a>() -> &'a [NodeField<'a>] {
         NodeField::new("UserLong", "USER", "the same, with the uid", long_author).letter('U').or("Unknown").splits(ByNode),
         NodeField::extra("Signature", "who said so, and when", signature).splits(ByNode),
         NodeField::new("Comment", "COMMENT", "admin's comment", |r| r.status().map(|status| &status.record.comment).into()).splits(ByNode),
+        NodeField::new("Extra", "EXTRA", "any text of an admin's", |r| r.labels().map(|it| &it.extra).into()).splits(ByNode),
+        NodeField::extra("InstanceId", "the cloud's name for it", |r| r.labels().map(|it| &it.instance_id).into()).splits(ByNode),
+        NodeField::extra("InstanceType", "the cloud's name for its kind", |r| r.labels().map(|it| &it.instance_type).into()).splits(ByNode),
+        NodeField::extra("ResumeAfterTime", "when it returns to service by itself", |r| r.excuse().and_then(|excuse| excuse.until).into()).or("None").splits(ByNode),
 
         NodeField::new("CPUs", "CPUS", "CPUs of each node", |r| r.at_least(|has| has.cpus.into())).letter('c').splits(IfExact),
         NodeField::extra("CPUEfctv", "CPUs that jobs can have", |r| r.at_least(|has| has.usable_cpus().into())).splits(IfExact),
@@ -94,7 +101,6 @@ pub const fn fields<'a>() -> &'a [NodeField<'a>] {
         NodeField::extra("SlurmdStartTime", "when its daemon started", |r| r.facts().map(|facts| facts.daemon_started).into()).or("None").splits(ByNode),
 
         NodeField::unused("Cluster", "CLUSTER", "N/A").letter('V'),
-        NodeField::unused("Extra", "EXTRA", "(null)"),
         NodeField::unused("Reservation", "RESERVATION", "").letter('i'),
     ] }
 }
@@ -129,7 +135,7 @@ fn author<'r>(row: &'r NodeRow) -> Option<(&'r str, Option<Uid>)> {
     let own = row.view.config.slurm_user.as_str();
     Some(match &row.excuse()?.by {
         Author::Admin(uid, name) => (name, Some(*uid)),
-        Author::Monitor | Author::Hook => (own, (own == "root").then_some(Uid::ROOT)),
+        _ => (own, (own == "root").then_some(Uid::ROOT)),
     })
 }
 

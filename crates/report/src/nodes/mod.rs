@@ -127,7 +127,7 @@ impl<'a> Matcher<'a> {
 
     fn matches(&self, node: usize) -> bool {
         let NodeFilter { responding, out_of_service, future, .. } = *self.filter;
-        let may_be_future = self.view.config.nodes[node].state == muster_config::InitialState::Future;
+        let may_be_future = self.view.snapshot.node(node).record.future;
         if !may_be_future && !out_of_service && responding.is_none() && self.states.is_none() {
             return true;
         }

@@ -46,13 +46,12 @@ impl<'a> NodeRow<'a> {
         Some(NodeState::of(*self.view, *self.nodes.first()?))
     }
 
-    /// Where a node is both down and drained, the later of the two.
     pub fn excuse(&self) -> Option<&'a Excuse> {
-        let record = &self.status()?.record;
-        [&record.down, &record.drain]
-            .into_iter()
-            .filter_map(|excuse| excuse.as_deref())
-            .max_by_key(|excuse| excuse.since)
+        self.status()?.record.excuse()
+    }
+
+    pub fn labels(&self) -> Option<&'a muster_model::NodeLabels> {
+        Some(&self.status()?.record.labels)
     }
 
     pub fn held(&self) -> Option<&'a Held> {

@@ -19,6 +19,13 @@ pub struct NodeState {
     pub powering_up: bool,
     pub powering_down: bool,
     pub planned: bool,
+    pub dynamic: bool,
+    pub invalid: bool,
+    /// In place of `drain`.
+    pub fail: bool,
+    pub power_down: bool,
+    pub reboot_requested: bool,
+    pub reboot_issued: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,11 +60,14 @@ const TESTS: &[(&str, Test)] = &[
     ("cloud", |state| state.cloud),
     ("powered_down", |state| state.powered_down),
     ("powering_up power_up", |state| state.powering_up),
-    ("powering_down power_down", |state| state.powering_down),
-    (
-        "blocked fail failing maint npc perfctrs reboot_issued reboot_requested reboot^ reserved resv inval",
-        |_| false,
-    ),
+    ("powering_down", |state| state.powering_down),
+    ("power_down", |state| state.power_down),
+    ("fail failing", |state| state.fail),
+    ("inval invalid_reg", |state| state.invalid),
+    ("reboot_requested", |state| state.reboot_requested),
+    ("reboot_issued reboot^", |state| state.reboot_issued),
+    ("dynamic_norm", |state| state.dynamic),
+    ("blocked maint npc perfctrs reserved resv", |_| false),
 ];
 
 impl NodeState {
@@ -68,9 +78,10 @@ impl NodeState {
         let held = outlook.ledger().held_on(node);
         let has_ended = |id: JobId| view.snapshot.job(id).is_some_and(|job| job.end.is_some());
         let is_new = record.incarnation.is_none() && record.power == Power::On;
+        let reboot_issued = record.reboot_issued().is_some() && record.down.is_none();
         let base = match held.cpus().len() {
-            _ if record.down.is_some() => Base::Down,
-            _ if is_new && configured.state == InitialState::Future => Base::Future,
+            _ if record.down.is_some() || reboot_issued => Base::Down,
+            _ if record.future => Base::Future,
             0 if is_new => Base::Unknown,
             0 => Base::Idle,
             cpus if cpus >= configured.hardware.usable_cpus() => Base::Allocated,
@@ -79,7 +90,13 @@ impl NodeState {
         Self {
             base,
             cloud: configured.state == InitialState::Cloud,
-            drain: record.drain.is_some(),
+            drain: record.is_drained() && !record.failing,
+            fail: record.failing,
+            dynamic: record.definition.is_some(),
+            invalid: record.shortfall.is_some(),
+            power_down: record.power_down.is_some(),
+            reboot_requested: record.reboot.is_some() && record.reboot_issued().is_none(),
+            reboot_issued,
             completing: held.jobs().any(has_ended),
             silent: !status.responding
                 && base != Base::Future
@@ -96,23 +113,30 @@ impl NodeState {
     }
 
     pub fn is_out_of_service(self) -> bool {
-        self.drain || self.base == Base::Down
+        self.drain || self.fail || self.base == Base::Down
     }
 
     pub fn takes_jobs(self) -> bool {
-        !self.drain && (self.is_busy() || self.base == Base::Idle)
+        !self.drain && !self.fail && (self.is_busy() || self.base == Base::Idle)
     }
 
     /// The short word, the long word and the mark that follows either.
     pub fn words(self) -> (&'static str, &'static str, &'static str) {
         let marks = [
+            (self.reboot_requested, "@"),
+            (self.reboot_issued, "^"),
             (self.powering_up, "#"),
             (self.powering_down, "%"),
             (self.powered_down, "~"),
+            (self.power_down, "!"),
             (self.silent, "*"),
         ];
         let mark = marks.into_iter().find_map(|(is_so, mark)| is_so.then_some(mark)).unwrap_or_default();
         match self.base {
+            _ if self.invalid => ("inval", "inval", ""),
+            _ if self.reboot_issued => ("boot", "reboot", "^"),
+            _ if self.fail && self.is_busy() => ("failg", "failing", mark),
+            _ if self.fail => ("fail", "fail", mark),
             _ if self.drain && self.is_busy() => ("drng", "draining", mark),
             _ if self.drain => ("drain", "drained", mark),
             Base::Down => ("down", "down", mark),
@@ -130,34 +154,34 @@ impl NodeState {
     /// `mixed+drain+planned`.
     pub fn complete(self) -> String {
         let base = Self { base: self.base, ..Self::default() }.words().1;
-        let flags = [
+        let flags = self.flags().filter(|(is_so, _)| *is_so);
+        flags.fold(base.into(), |words, (_, flag)| words + "+" + flag)
+    }
+
+    fn flags(self) -> impl DoubleEndedIterator<Item = (bool, &'static str)> {
+        [
             (self.cloud, "cloud"),
             (self.completing, "completing"),
             (self.drain, "drain"),
+            (self.dynamic, "dynamic_norm"),
+            (self.invalid, "invalid_reg"),
+            (self.fail, "fail"),
+            (self.power_down, "power_down"),
+            (self.reboot_requested, "reboot_requested"),
+            (self.reboot_issued, "reboot_issued"),
             (self.silent, "not_responding"),
             (self.powered_down, "powered_down"),
             (self.powering_up, "powering_up"),
             (self.powering_down, "powering_down"),
             (self.planned, "planned"),
-        ];
-        flags.iter().filter(|(is_so, _)| *is_so).fold(base.into(), |words, (_, flag)| words + "+" + flag)
+        ]
+        .into_iter()
     }
 
     /// Its place in Slurm's order of states, where any flag counts more than the base.
     pub fn rank(self) -> u32 {
-        let Self {
-            planned,
-            powering_down,
-            powering_up,
-            powered_down,
-            silent,
-            completing,
-            drain,
-            cloud,
-            base,
-        } = self;
-        let flags = [planned, powering_down, powering_up, powered_down, silent, completing, drain, cloud];
-        flags.into_iter().fold(0, |rank, flag| rank * 2 + u32::from(flag)) * 8 + base as u32
+        let flags = self.flags().rev().fold(0, |rank, (is_so, _)| rank * 2 + u32::from(is_so));
+        flags * 8 + self.base as u32
     }
 }
 

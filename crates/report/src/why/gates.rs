@@ -38,7 +38,9 @@ impl Story<'_> {
         let release = format!("scontrol release {quote}{}{quote}", label(self.job));
         let (by, sentence) = match &self.job.hold {
             None => return,
-            Some(Hold::User) => ("user", format!("It is held, until its owner runs: {release}")),
+            Some(Hold::User | Hold::SpecialExit) => {
+                ("user", format!("It is held, until its owner runs: {release}"))
+            }
             Some(Hold::Admin) => {
                 ("admin", format!("An administrator has held it, and only one can run: {release}"))
             }

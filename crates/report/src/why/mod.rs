@@ -1,6 +1,7 @@
 //! `muster why`: in plain sentences, what a job waits for or how it ended.
 
 mod ending;
+mod faults;
 mod gates;
 mod queueing;
 
@@ -44,6 +45,8 @@ pub fn why(view: View, name: &JobRef) -> Result {
         (Some(run), None) => story.running(run),
         (None, None) => story.waiting(),
     }
+    job.run.iter().for_each(|run| story.faults_of_run(run));
+    story.earlier_attempt();
     Ok(story.finish())
 }
 

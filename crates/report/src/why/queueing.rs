@@ -14,11 +14,12 @@ impl Story<'_> {
         let explanation = self.view.snapshot.outlook.explain(self.view.now, self.job.id);
         self.facts["partition"] = explanation.partition.as_deref().into();
         if let Some(Reason::NodesUnavailable(nodes)) = &explanation.reason {
-            let nodes = self.view.node_list(nodes.iter());
-            self.say(format_args!(
-                "It cannot run without some of {nodes}, which are out of service. See: sinfo -R"
-            ));
+            let machine = self.view.snapshot.outlook.machine();
+            let (indices, nodes) =
+                (nodes.iter().map(|node| machine.index_of(node)), self.view.node_list(nodes.iter()));
+            self.say(format_args!("It cannot run without some of {nodes}, which are out of service."));
             self.facts["unavailable_nodes"] = nodes.into();
+            self.node_faults(indices);
         } else {
             self.shortages(&explanation);
             self.holders(&explanation.holders);

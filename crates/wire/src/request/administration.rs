@@ -42,6 +42,12 @@ pub enum Instruction {
     LogLevel(#[n(0)] u8),
     #[n(1)]
     Stop,
+    /// For a node: run HealthCheckProgram.
+    #[n(2)]
+    CheckHealth,
+    /// For a node: run RebootProgram.
+    #[n(3)]
+    Reboot,
 }
 
 /// What `sdiag` shows. Counts are since the controller's start, or since they were last reset.

@@ -17,13 +17,21 @@ pub fn act(session: &mut Session, verb: &str, words: &[&str], action: JobAction)
 }
 
 pub fn requeue(session: &mut Session, words: &[&str], hold: bool) -> Result {
-    let (states, jobs) = match words {
+    let is_special = |word: &&str| {
+        hold && ["State=SpecialExit", "State=SE"].iter().any(|it| word.eq_ignore_ascii_case(it))
+    };
+    let (special, words): (Vec<&str>, Vec<&str>) = words.iter().copied().partition(is_special);
+    let (states, jobs) = match &words[..] {
         [first, jobs @ ..] if abbreviates(first, "incomplete", 3) => {
             (vec![JobState::Configuring, JobState::Running, JobState::Suspended], jobs)
         }
-        _ => (Vec::new(), words),
+        words => (Vec::new(), words),
     };
-    apply(session, Selection { states, ..selection("requeue", jobs)? }, JobAction::Requeue { hold })
+    apply(
+        session,
+        Selection { states, ..selection("requeue", jobs)? },
+        JobAction::Requeue { hold, special: !special.is_empty() },
+    )
 }
 
 pub fn apply(session: &mut Session, selection: Selection, action: JobAction) -> Result {

@@ -2,6 +2,7 @@
 
 mod job_keys;
 mod jobs;
+mod nodes;
 mod show;
 mod update;
 
@@ -83,6 +84,8 @@ const IN_CONF: &str = "edit slurm.conf and run scontrol reconfigure";
 static VERBS: &[Keyword] = &[
     Keyword::new("show", 3, "KIND [NAME]: print records", show::show),
     Keyword::new("update", 1, "JobId=, NodeName= or PartitionName=, then KEY=VALUE...", update::update),
+    Keyword::new("create", 2, "NodeName=, then KEY=VALUE... as in slurm.conf", update::create),
+    Keyword::new("delete", 3, "NodeName=NODES", update::delete),
     Keyword::new("hold", 4, "JOBS: keep waiting jobs from starting", |s, jobs| {
         jobs::act(s, "hold", jobs, JobAction::Hold { by_user: false })
     }),
@@ -108,7 +111,14 @@ static VERBS: &[Keyword] = &[
     Keyword::new("write", 2, "batch_script JOB [FILE|-]: save a job's script", jobs::write),
     Keyword::new("wait_job", 2, "JOB: succeed if its nodes are ready", jobs::wait_job),
     Keyword::new("completing", 2, "list jobs whose processes are still being ended", jobs::completing),
-    Keyword::new("power", 2, "up|down NODES: run ResumeProgram or SuspendProgram", update::power),
+    Keyword::new("power", 2, "up|down [asap|force] NODES: run ResumeProgram or SuspendProgram", nodes::power),
+    Keyword::new(
+        "reboot",
+        3,
+        "[ASAP] [nextstate=RESUME|DOWN] [reason=TEXT] NODES: reboot when idle",
+        nodes::reboot,
+    ),
+    Keyword::new("cancel_reboot", 3, "NODES: call a reboot off", nodes::cancel_reboot),
     Keyword::new("ping", 2, "say whether the controller answers", |s, words| {
         at_most(0, "ping", words).and_then(|()| s.ping())
     }),
@@ -130,14 +140,11 @@ static VERBS: &[Keyword] = &[
     Keyword::refused("abort", "send the daemon a signal"),
     Keyword::refused("shutdown", "send the daemons SIGTERM"),
     Keyword::refused("cluster", NO_FEDERATION),
-    Keyword::refused("create", "reservations are not built yet; for nodes and partitions, edit slurm.conf"),
-    Keyword::refused("delete", "reservations are not built yet; for nodes and partitions, edit slurm.conf"),
     Keyword::refused("setdebug", IN_CONF),
     Keyword::refused("setdebugflags", IN_CONF),
     Keyword::refused("schedloglevel", IN_CONF),
     Keyword::refused("errnumstr", "errors have no numbers"),
     Keyword::refused("top", "change Nice= with scontrol update"),
-    Keyword::refused("cancel_reboot", NOT_BUILT),
     Keyword::refused("fsdampeningfactor", NOT_BUILT),
     Keyword::refused("getaddrs", NOT_BUILT),
     Keyword::refused("listjobs", NOT_BUILT),
@@ -145,7 +152,6 @@ static VERBS: &[Keyword] = &[
     Keyword::refused("liststeps", NOT_BUILT),
     Keyword::refused("notify", NOT_BUILT),
     Keyword::refused("pidinfo", NOT_BUILT),
-    Keyword::refused("reboot", NOT_BUILT),
     Keyword::refused("takeover", NOT_BUILT),
     Keyword::refused("token", NOT_BUILT),
     Keyword::refused("verbose", "there is nothing more to tell"),

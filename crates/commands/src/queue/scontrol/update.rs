@@ -1,24 +1,12 @@
 //! `scontrol update`.
 
-use muster_wire::request::{JobAction, NodeCommand, NodeUpdate, Request, Selection};
+use muster_wire::request::{JobAction, Request, Selection};
 
 use super::job_keys::{Edit, edit};
 use super::{Session, abbreviates, jobs, too_few};
-use crate::cli::{Error, Result, values};
+use crate::cli::{Error, Result};
 
-const FAILING: &str = "slurm_update error";
-
-const NODE_STATES: &[(&str, NodeCommand)] = &[
-    ("DRAIN", NodeCommand::Drain),
-    ("DRAINED", NodeCommand::Drain),
-    ("DRAINING", NodeCommand::Drain),
-    ("UNDRAIN", NodeCommand::Undrain),
-    ("DOWN", NodeCommand::Down),
-    ("RESUME", NodeCommand::Resume),
-    ("IDLE", NodeCommand::Resume),
-    ("POWER_UP", NodeCommand::PowerUp),
-    ("POWER_DOWN", NodeCommand::PowerDown),
-];
+pub const FAILING: &str = "slurm_update error";
 
 /// A key and its value. The `+` or `-` of `KEY+=VALUE` stays on the key.
 pub type Pair<'a> = (&'a str, &'a str);
@@ -32,7 +20,7 @@ pub fn update(session: &mut Session, words: &[&str]) -> Result {
         let users = take(&mut pairs, "UserID", 4).map(Into::into).into_iter().collect();
         update_jobs(session, Selection { names: vec![name.into()], users, ..Selection::default() }, &pairs)
     } else if let Some(nodes) = take(&mut pairs, "NodeName", 3) {
-        session.change(Request::ChangeNodes(nodes.into(), node_update(changes(&pairs)?)?), FAILING)
+        super::nodes::update(session, nodes, changes(&pairs)?)
     } else if let Some(name) = take(&mut pairs, "PartitionName", 3) {
         let settings = changes(&pairs)?
             .iter()
@@ -47,14 +35,19 @@ pub fn update(session: &mut Session, words: &[&str]) -> Result {
     }
 }
 
-pub fn power(session: &mut Session, words: &[&str]) -> Result {
-    let state = match words {
-        [way, _] => values::keyword(way, &[("up", NodeCommand::PowerUp), ("down", NodeCommand::PowerDown)])?,
-        [_, how, _, ..] => return Err(Error::new(format!("{how} is not supported for keyword:power")).bare()),
-        _ => return Err(too_few("power")),
-    };
-    let update = NodeUpdate { state: Some(state), ..NodeUpdate::default() };
-    session.change(Request::ChangeNodes(words[1].into(), update), FAILING)
+pub fn create(session: &mut Session, words: &[&str]) -> Result {
+    let mut pairs = pairs(words)?;
+    match take(&mut pairs, "NodeName", 3) {
+        Some(nodes) => super::nodes::create(session, nodes, &pairs),
+        None => Err(Error::new("Invalid creation entity").because("give NodeName=").bare()),
+    }
+}
+
+pub fn delete(session: &mut Session, words: &[&str]) -> Result {
+    match pairs(words)?[..] {
+        [(key, nodes)] if abbreviates(key, "NodeName", 3) => super::nodes::delete(session, nodes),
+        _ => Err(Error::new("Invalid deletion entity").because("give NodeName=").bare()),
+    }
 }
 
 /// The first pair may be two words, as in `update job 12 ...`.
@@ -94,30 +87,6 @@ fn update_jobs(session: &mut Session, selection: Selection, pairs: &[Pair]) -> R
         (!updates.is_empty()).then_some(JobAction::Update(updates)),
     ];
     actions.into_iter().flatten().try_for_each(|action| jobs::apply(session, selection.clone(), action))
-}
-
-fn node_update(pairs: &[Pair]) -> Result<NodeUpdate> {
-    let mut update = NodeUpdate::default();
-    for &(key, value) in pairs {
-        let invalid = || Error::new(format!("Invalid input: {key}={value}")).bare();
-        if abbreviates(key, "State", 1) {
-            update.state =
-                Some(values::keyword(value, NODE_STATES).map_err(|cause| invalid().because(cause))?);
-        } else if abbreviates(key, "Reason", 1) {
-            update.reason = Some(value.trim_matches('"').into());
-        } else if abbreviates(key, "Comment", 3) {
-            update.comment = Some(value.into());
-        } else {
-            return Err(unsupported(key, value).because("a node's State, Reason and Comment can be changed"));
-        }
-    }
-    let leaves_service = matches!(update.state, Some(NodeCommand::Drain | NodeCommand::Down));
-    if leaves_service && update.reason.as_ref().is_none_or(|reason| reason.trim().is_empty()) {
-        return Err(
-            Error::new("You must specify a reason when DOWNING or DRAINING a node. Request denied").bare()
-        );
-    }
-    Ok(update)
 }
 
 pub fn unsupported(key: &str, value: &str) -> Error {
