@@ -44,7 +44,11 @@ pub struct Launch {
     pub task_affinity: bool,
     /// TaskPlugin has task/cgroup.
     pub task_cgroup: bool,
+    /// TaskPlugin has another value than task/cgroup, so its lack is the site's choice.
+    pub names_task_plugin: bool,
     pub task_params: TaskParams,
+    /// JobAcctGatherFrequency: the longest pause between samples of a step's memory. Zero takes none.
+    pub sample_every: Seconds,
     pub proctrack: Proctrack,
     pub use_pam: bool,
     /// The limits that a job takes from its submitter, by the names in [`RESOURCE_LIMITS`].
@@ -70,7 +74,6 @@ pub struct TaskParams {
     /// `Autobind=`: the binding where the automatic one finds no fit.
     pub autobind: Option<BindUnit>,
     pub verbose: bool,
-    pub oom_kill_step: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,8 +153,10 @@ impl Default for Launch {
         Self {
             task_affinity: false,
             task_cgroup: false,
+            names_task_plugin: false,
             task_params: TaskParams::default(),
-            proctrack: Proctrack::Cgroup,
+            sample_every: Seconds(30),
+            proctrack: Proctrack::LinuxProc,
             use_pam: false,
             propagate_limits: RESOURCE_LIMITS.to_vec(),
             mpi_default: None,

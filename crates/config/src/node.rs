@@ -65,6 +65,17 @@ pub struct GresConfig {
     pub cores: Option<IdSet>,
     /// The library or method, such as `nvml`, by which the node is to find the device files.
     pub autodetect: Option<Text>,
+    /// From `Flags=`. Unset, `autodetect` decides.
+    pub makes: Option<GpuMakes>,
+}
+
+/// Whose variables tell a task which GPUs it has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct GpuMakes {
+    pub nvidia: bool,
+    pub amd: bool,
+    pub intel: bool,
+    pub opencl: bool,
 }
 
 impl NodeConfig {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use muster_model::{MiB, ParseError, Text, hostlist};
 
-use crate::{Config, Hardware, Severity};
+use crate::{Config, GresConfig, Hardware, Severity};
 
 pub struct Starter<'a> {
     pub cluster_name: &'a str,
@@ -40,6 +40,22 @@ impl Starter<'_> {
                 Err(ParseError(errors.join("; ")))
             }
         }
+    }
+
+    /// The text of gres.conf, if the nodes have GPUs.
+    pub fn gres_conf(&self) -> Option<String> {
+        let method = self.hardware.gres.iter().find_map(|gres| gres.autodetect.as_ref())?;
+        Some(format!("# Each node finds the device files of its GPUs.\nAutoDetect={method}\n"))
+    }
+
+    /// What follows the other sizes on a NodeName line.
+    fn gres(&self) -> String {
+        let item = |gres: &GresConfig| match &gres.kind {
+            Some(kind) => format!("{}:{kind}:{}", gres.name, gres.count),
+            None => format!("{}:{}", gres.name, gres.count),
+        };
+        let items: Vec<String> = self.hardware.gres.iter().map(item).collect();
+        if items.is_empty() { String::new() } else { format!(" Gres={}", items.join(",")) }
     }
 
     fn daemons(&self) -> Result<String, ParseError> {
@@ -93,11 +109,11 @@ impl Starter<'_> {
         let names = hostlist::compress(names.iter().map(Text::as_str));
         let address = if self.nodes.is_none() { " NodeAddr=127.0.0.1" } else { "" };
         let Hardware { cpus, sockets, cores_per_socket, threads_per_core, .. } = self.hardware;
-        let (MiB(real), MiB(reserved)) = self.memory();
+        let ((MiB(real), MiB(reserved)), gres) = (self.memory(), self.gres());
         Ok(format!(
             "# `slurmd -C` prints a node's hardware. MemSpecLimit is kept for the system.\n\
              NodeName={names}{address} CPUs={cpus} Sockets={sockets} CoresPerSocket={cores_per_socket} \
-             ThreadsPerCore={threads_per_core} RealMemory={real} MemSpecLimit={reserved}\n\n\
+             ThreadsPerCore={threads_per_core} RealMemory={real} MemSpecLimit={reserved}{gres}\n\n\
              # Time limits let every waiting job have a start time.\n\
              PartitionName=main Nodes=ALL Default=YES DefaultTime=1:00:00 MaxTime=7-00:00:00\n"
         ))

@@ -5,6 +5,7 @@
 
 mod allocation;
 mod array;
+pub mod binding;
 mod dependency;
 pub mod hook;
 pub mod hostlist;

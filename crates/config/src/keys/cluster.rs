@@ -128,6 +128,8 @@ pub(crate) const KEYS: Table<Config> = &[
     K::words("JobContainerType|NamespaceType", Closed, words::JOB_CONTAINER),
     K::words("LaunchParameters", Open, words::LAUNCH),
     K::words("JobAcctGatherParams", Open, words::GATHERING),
+    set!("JobAcctGatherFrequency", launch.sample_every, words::task_interval)
+        .shown(|it| it.launch.sample_every.0.show()),
     field!("UsePam", launch.use_pam),
     set!("PropagateResourceLimits", launch.propagate_limits, resource_limits).shown(show_resource_limits),
     set!("PropagateResourceLimitsExcept", launch.propagate_limits, other_resource_limits),
@@ -216,7 +218,7 @@ pub(crate) const KEYS: Table<Config> = &[
          AccountingStorageTRES AccountingStoreFlags MaxDBDMsgs",
         HISTORY,
     ),
-    K::no_effect("JobAcctGatherType JobAcctGatherFrequency", "Muster always records what a step used"),
+    K::no_effect("JobAcctGatherType", "Muster always records what a step used"),
     K::no_effect("MaxJobId", "job ids are never used twice"),
     K::no_effect("SlurmctldTimeout", STANDBY),
     K::no_effect("TreeWidth TCPTimeout EioTimeout EpilogMsgTime BatchStartTimeout", MESSAGING),

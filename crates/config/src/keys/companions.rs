@@ -10,7 +10,7 @@ use crate::report::{Outcome, error};
 use crate::table::Style::Closed;
 use crate::table::{Key, Table, choice, field, set};
 use crate::value::{self, MOST_CPUS, Value, number, one_of};
-use crate::{CgroupConfig, CgroupPlugin, NodePath, PrivateDirs};
+use crate::{CgroupConfig, CgroupPlugin, GpuMakes, NodePath, PrivateDirs};
 
 pub(crate) const CGROUP: Table<CgroupConfig> = {
     type K = Key<CgroupConfig>;
@@ -57,6 +57,7 @@ pub(crate) struct GresLine {
     pub files: Vec<Text>,
     pub cores: Option<IdSet>,
     pub count_only: bool,
+    pub makes: Option<GpuMakes>,
 }
 
 pub(crate) const GRES: Table<GresLine> = {
@@ -65,10 +66,11 @@ pub(crate) const GRES: Table<GresLine> = {
         set!("CountOnly", count_only),
         K::missing("explicit", "a job with a whole node gets all of its devices"),
         K::missing("one_sharing all_sharing", SHARED_GPUS),
-        K::no_effect(
-            "nvidia_gpu_env amd_gpu_env intel_gpu_env opencl_env no_gpu_env",
-            "a job with GPUs gets the same variables whatever their make",
-        ),
+        K::with("nvidia_gpu_env", |it, _| add_make(it, |makes| makes.nvidia = true)),
+        K::with("amd_gpu_env", |it, _| add_make(it, |makes| makes.amd = true)),
+        K::with("intel_gpu_env", |it, _| add_make(it, |makes| makes.intel = true)),
+        K::with("opencl_env", |it, _| add_make(it, |makes| makes.opencl = true)),
+        K::with("no_gpu_env", |it, _| add_make(it, |_| ())),
     ];
     &[
         set!("NodeName", nodes, hosts),
@@ -86,6 +88,11 @@ pub(crate) const GRES: Table<GresLine> = {
         K::missing("Links|Link", "Muster does not choose GPUs by their links"),
     ]
 };
+
+fn add_make(line: &mut GresLine, add: fn(&mut GpuMakes)) -> Outcome {
+    add(line.makes.get_or_insert_default());
+    Ok(())
+}
 
 fn autodetect(text: &str) -> Outcome<Option<&'static str>> {
     one_of(text, &["off", "nvml", "nvidia", "rsmi", "oneapi", "nrt"].map(|method| (method, Some(method))))
@@ -118,10 +125,7 @@ pub(crate) const CONTAINER: Table<ContainerLine> = {
             "CloneNSEpilog CloneNSEpilog_Wait CloneNSScript_Wait",
             "Muster runs no scripts around a namespace",
         ),
-        K::no_effect(
-            "EntireStepInNS",
-            "a job's tasks are in its namespace, and Muster's own processes are not",
-        ),
+        K::no_effect("EntireStepInNS", "a step's tasks and its supervisor are always in the namespace"),
     ]
 };
 

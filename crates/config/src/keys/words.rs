@@ -218,9 +218,13 @@ pub(super) const PROLOG_FLAGS: Table<Config> = &[
 ];
 
 pub(super) const TASK_PLUGIN: Table<Config> = &[
-    flag!("task/affinity", launch.task_affinity),
+    K::with("task/affinity", |it, _| {
+        (it.launch.task_affinity, it.launch.names_task_plugin) = (true, true);
+        Ok(())
+    })
+    .shown(|it| bare(it.launch.task_affinity)),
     flag!("task/cgroup", launch.task_cgroup),
-    K::given("task/none"),
+    set!("task/none", launch.names_task_plugin, |_| Ok(true)),
     K::no_effect("task/cray_aries|task/cray", DROPPED),
 ];
 
@@ -234,7 +238,7 @@ pub(super) const TASK_PARAMS: Table<Config> = &[
         found.map(|(word, _)| word.to_string())
     }),
     flag!("verbose", launch.task_params.verbose),
-    flag!("OOMKillStep", launch.task_params.oom_kill_step),
+    K::given("OOMKillStep"),
     K::missing("SlurmdOffSpec SlurmdSpecOverride", "Muster does not bind its own daemon to cores"),
     K::no_effect("Sched Cpusets Boards", DROPPED),
 ];
@@ -272,6 +276,15 @@ pub(super) const LAUNCH: Table<Config> = &[
         "Muster does not apply this rule",
     ),
 ];
+
+/// From `30` or `task=30,energy=60`. Muster measures only tasks.
+pub(super) fn task_interval(text: &str) -> Outcome<Seconds> {
+    let text = text.to_ascii_lowercase();
+    let mut items = crate::value::items(&text).map(|item| item.split_once('=').unwrap_or(("task", item)));
+    let seconds =
+        items.find(|(kind, _)| kind.trim() == "task").map(|(_, seconds)| Seconds::read(seconds.trim()));
+    seconds.unwrap_or(Ok(crate::Launch::default().sample_every))
+}
 
 pub(super) const GATHERING: Table<Config> = &[
     K::refused(

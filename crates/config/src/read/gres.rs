@@ -188,8 +188,15 @@ impl<'a> Kind<'a> {
     }
 
     fn counted(&self, name: &Text) -> impl Iterator<Item = GresConfig> {
-        self.declared(name)
-            .map(|declared| GresConfig { autodetect: self.autodetect(name), ..declared.clone() })
+        self.declared(name).map(|declared| self.described(declared))
+    }
+
+    /// With what gres.conf says of all devices of its name.
+    fn described(&self, declared: &GresConfig) -> GresConfig {
+        let mut lines =
+            self.lines.iter().rev().filter(|(line, _)| line.name.as_ref() == Some(&declared.name));
+        let makes = lines.find_map(|(line, _)| line.makes);
+        GresConfig { autodetect: self.autodetect(&declared.name), makes, ..declared.clone() }
     }
 
     /// In the order of their files, which is how drivers number them. Empty if no line has a file.
@@ -234,8 +241,7 @@ impl<'a> Kind<'a> {
                     .as_ref()
                     .map(|near| near.intersection(&all_cores))
                     .filter(|near| !near.is_empty()),
-                autodetect: self.autodetect(&declared.name),
-                ..declared.clone()
+                ..self.described(declared)
             }
         };
         devices.chunk_by(alike).map(entry).collect()
