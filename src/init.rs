@@ -46,7 +46,9 @@ impl Init {
             data_folder: Some(folder).filter(|folder| !folder.starts_with("/etc")),
         };
         let [(_, slurm_conf), (companion, text)] = starter.files()?;
-        write_new(folder, &[(folder.join(companion), text), (conf.clone(), slurm_conf)])?;
+        let gres = starter.gres_conf().map(|text| (folder.join("gres.conf"), text));
+        let files = gres.into_iter().chain([(folder.join(companion), text), (conf.clone(), slurm_conf)]);
+        write_new(folder, &Vec::from_iter(files))?;
         muster_wire::tls::ensure_cluster_key(&conf)?;
         io::stdout().write_all(self.next_steps(&conf, folder).as_bytes())?;
         Ok(ExitCode::SUCCESS)
@@ -61,12 +63,19 @@ impl Init {
             "muster link DIR        # once: puts Slurm's commands in DIR, a folder on your PATH".into(),
         );
         steps.push("slurmctld".into());
+        let slurmd = match Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
+            _ if !getuid().is_root() => {
+                "slurmd                 # the limits in cgroup.conf take root, or a cgroup that is yours"
+            }
+            true => "systemd-run --scope -p Delegate=yes slurmd    # it needs a cgroup of its own",
+            false => "slurmd",
+        };
         match &self.nodes {
-            None => steps.push("slurmd".into()),
+            None => steps.push(slurmd.into()),
             Some(_) => steps.extend([
                 "# Each node is described with this host's hardware: `slurmd -C` prints the line for one that differs.".into(),
                 "# Copy the configuration and its key, keeping their modes, to the same folder on each node. There:".into(),
-                "slurmd".into(),
+                slurmd.into(),
             ]),
         }
         steps.push("srun hostname".into());
@@ -82,7 +91,9 @@ impl Init {
 fn this_hardware() -> anyhow::Result<Arc<Hardware>> {
     let output = Command::new(std::env::current_exe()?).arg0("slurmd").arg("-C").output()?;
     let text = String::from_utf8_lossy(&output.stdout);
-    let node = Config::from_text(text.lines().next().unwrap_or(""), &[])?.nodes.pop();
+    let detection =
+        text.lines().find_map(|line| line.split_once(" with ")).map(|(_, setting)| ("gres.conf", setting));
+    let node = Config::from_text(text.lines().next().unwrap_or(""), detection.as_slice())?.nodes.pop();
     let failure = || format!("slurmd -C failed: {}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(node.with_context(failure)?.hardware)
 }

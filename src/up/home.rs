@@ -75,7 +75,11 @@ impl Home {
         } else {
             (1..=node_count).map(|n| format!("n{n}")).collect()
         };
-        fs::write(self.conf(), self.slurm_conf(&host, &nodes)?)?;
+        let gpus = muster_node::Gpus::find();
+        if let Some(gpus) = &gpus {
+            fs::write(self.folder.join("gres.conf"), format!("AutoDetect={}\n", gpus.method))?;
+        }
+        fs::write(self.conf(), self.slurm_conf(&host, &nodes, gpus.as_ref())?)?;
         let mut own = File::options().create(true).append(true).open(self.folder.join("local.conf"))?;
         if own.metadata()?.len() == 0 {
             writeln!(own, "# Your own slurm.conf lines. They are read after those that `muster up` writes.")?;
@@ -83,7 +87,12 @@ impl Home {
         Ok(nodes)
     }
 
-    fn slurm_conf(&self, host: &str, nodes: &[String]) -> anyhow::Result<String> {
+    fn slurm_conf(
+        &self,
+        host: &str,
+        nodes: &[String],
+        gpus: Option<&muster_node::Gpus>,
+    ) -> anyhow::Result<String> {
         let hardware = muster_node::hardware().context("cannot tell this machine's cores and memory")?;
         let (cpus, sockets, cores, threads) =
             (hardware.cpus, hardware.sockets, hardware.cores_per_socket, hardware.threads_per_core);
@@ -91,7 +100,15 @@ impl Home {
         let memory_per_cpu = memory / u64::from(cpus);
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
         let (folder, user) = (self.folder.display(), geteuid());
-        let nodes = muster_model::hostlist::compress(nodes.iter().map(String::as_str));
+        let line = |names: &[String]| muster_model::hostlist::compress(names.iter().map(String::as_str));
+        // The first node has all the GPUs, so that no two jobs are given the same one.
+        let nodes = match (gpus, nodes) {
+            (Some(gpus), [only]) => format!("{only} Gres={}", gpus.gres()),
+            (Some(gpus), [first, rest @ ..]) => {
+                format!("{first} Gres={}\nNodeName={}", gpus.gres(), line(rest))
+            }
+            _ => line(nodes),
+        };
         Ok(format!(
             r#"# `muster up` writes this file at each start. Put your own lines in local.conf.
 ClusterName=muster

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use muster_config::Hardware;
-use muster_model::{GresShare, MiB, NodeFacts, NodeLoad, Seconds, Time};
+use muster_model::{MiB, NodeFacts, NodeLoad, Seconds, Time};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::statvfs::statvfs;
 use nix::sys::sysinfo::sysinfo;
@@ -42,7 +42,7 @@ pub fn facts(host: &Host, incarnation: u64) -> io::Result<NodeFacts> {
         cpus: found.cpus,
         memory: found.real_memory,
         tmp_disk: MiB(disk.map_or(0, |disk| disk.blocks().saturating_mul(disk.fragment_size()) >> 20)),
-        gres: devices(host),
+        gres: host.isolation.devices.present(&host.node().hardware),
         ..NodeFacts::default()
     })
 }
@@ -65,22 +65,8 @@ fn now() -> Time {
     Time(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64))
 }
 
-/// The configured resources, less those whose device file is missing.
-fn devices(host: &Host) -> Vec<GresShare> {
-    let mut next_position = BTreeMap::new();
-    let present = host.node().hardware.gres.iter().map(|gres| {
-        let next = next_position.entry(&gres.name).or_insert(0);
-        let positions = gres.files.iter().zip(*next..).filter(|(file, _)| file.exists());
-        let devices: muster_model::IdSet = positions.map(|(_, position)| position).collect();
-        *next += gres.files.len() as u32;
-        let count = if gres.files.is_empty() { gres.count } else { devices.len().into() };
-        GresShare { name: gres.name.clone(), kind: gres.kind.clone(), count, devices }
-    });
-    present.collect()
-}
-
 /// A CPU of which the kernel says nothing is a core of its own.
-fn seat(cpu: usize) -> Seat {
+pub fn seat(cpu: usize) -> Seat {
     let read = |name| number(Path::new(&format!("/sys/devices/system/cpu/cpu{cpu}/topology/{name}")));
     (read("physical_package_id").unwrap_or(0), read("core_id").unwrap_or(cpu as i64))
 }

@@ -7,12 +7,16 @@ use anyhow::{Context, Result};
 use muster_config::{Amendments, Config, NodeConfig};
 use muster_model::Text;
 
+use crate::isolation::Isolation;
+
 pub struct Host {
     pub config: Config,
     /// The node's position in `config.nodes`.
     pub index: usize,
     /// The NodeName line of a dynamic node.
     pub definition: Option<Text>,
+    /// Empty until [`Self::isolate`].
+    pub isolation: Isolation,
 }
 
 impl Host {
@@ -31,11 +35,22 @@ impl Host {
                 .with_context(|| format!("no NodeName is {name}; a dynamic node needs -Z")),
             None => index_by_hostname(&config),
         };
-        Ok(Self { index: index.with_context(|| conf.display().to_string())?, config, definition })
+        Ok(Self {
+            index: index.with_context(|| conf.display().to_string())?,
+            config,
+            definition,
+            isolation: Isolation::default(),
+        })
+    }
+
+    /// Finds the hardware and tries the limits. `earlier` is the host before it was read again.
+    pub fn isolate(self, earlier: Option<&Self>) -> Result<Self> {
+        let isolation = Isolation::prepare(&self.config, self.index, earlier.map(|host| &host.isolation))?;
+        Ok(Self { isolation, ..self })
     }
 
     pub fn reload(&self) -> Result<Self> {
-        Self::load(&self.config.path, Some(&self.node().name), self.definition.clone())
+        Self::load(&self.config.path, Some(&self.node().name), self.definition.clone())?.isolate(Some(self))
     }
 
     pub fn node(&self) -> &NodeConfig {

@@ -5,16 +5,22 @@
 //! keep their own records in the spool.
 
 mod agent;
+mod binding;
+mod cpus;
+mod devices;
 mod dynamic;
 mod hardware;
 mod host;
+mod isolation;
 mod messages;
 mod mpi;
 mod slurmd;
 mod spawner;
 mod spool;
 mod supervisor;
+mod task_hooks;
 
+pub use devices::detect::Gpus;
 pub use hardware::hardware;
 
 type Main = fn(Vec<std::ffi::OsString>) -> std::process::ExitCode;

@@ -14,10 +14,12 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{User, getuid};
 use tracing::level_filters::LevelFilter;
 
+use crate::devices::detect::{self, Gpus};
 use crate::host::{self, Host};
 use crate::mpi::pmix;
 use crate::spawner::{self, Spawner};
 use crate::spool::Spool;
+use crate::task_hooks::TaskHooks;
 use crate::{agent, hardware};
 
 /// Runs the jobs of one node. They go on while it is stopped.
@@ -62,10 +64,20 @@ struct Options {
     /// Be the PMIx server of a step, with this scratch folder
     #[arg(long, hide = true)]
     serve_pmix: Option<PathBuf>,
+    /// Write what NVIDIA's library knows, for the daemon
+    #[arg(long, hide = true)]
+    ask_nvml: bool,
+    #[command(flatten)]
+    task_hooks: TaskHooks,
 }
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
-    let result = match Options::parse_from(arguments) {
+    let options = Options::parse_from(arguments);
+    if let Some(status) = options.task_hooks.run() {
+        return status;
+    }
+    let result = match options {
+        Options { ask_nvml: true, .. } => detect::answer_for_nvml(),
         Options { version: true, .. } => {
             writeln!(io::stdout(), "{}", muster_wire::SLURM_VERSION).map_err(Into::into)
         }
@@ -86,9 +98,11 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
 fn describe() -> Result<()> {
     let (found, name) = (hardware::hardware()?, host::hostname()?);
     let [days, hours, minutes, seconds] = hardware::uptime()?.parts();
+    let gpus = Gpus::find()
+        .map(|gpus| format!(" Gres={0}\nFound {0} with Autodetect={1}", gpus.gres(), gpus.method));
     Ok(writeln!(
         io::stdout(),
-        "NodeName={} CPUs={} Boards=1 SocketsPerBoard={} CoresPerSocket={} ThreadsPerCore={} RealMemory={}\n\
+        "NodeName={} CPUs={} Boards=1 SocketsPerBoard={} CoresPerSocket={} ThreadsPerCore={} RealMemory={}{}\n\
          UpTime={days}-{hours:02}:{minutes:02}:{seconds:02}",
         host::short(&name),
         found.cpus,
@@ -96,6 +110,7 @@ fn describe() -> Result<()> {
         found.cores_per_socket,
         found.threads_per_core,
         found.real_memory.0,
+        gpus.unwrap_or_default(),
     )?)
 }
 
@@ -125,7 +140,11 @@ fn serve(options: &Options) -> Result<()> {
     daemon::start_log(log.as_deref(), level(config.slurmd_log_level, options.verbose), options.foreground)
         .context("SlurmdLogFile")?;
     let (spool, lock) = Spool::open(&config.slurmd_spool_dir.expand(node))?;
-    let facts = hardware::facts(&host, spool.incarnation(options.rebooted)?)?;
+    let incarnation = spool.incarnation(options.rebooted)?;
+    let host = host.isolate(None).inspect_err(|error| tracing::error!("{error:#}"))?;
+    let live = Vec::from_iter(spool.keys()?.into_iter().filter(|&key| spool.knock(key).is_ok()));
+    host.isolation.sweep(&live).unwrap_or_else(|error| tracing::warn!("{error:#}"));
+    let facts = hardware::facts(&host, incarnation)?;
     if !options.foreground {
         daemon::detach()?;
     }

@@ -52,8 +52,13 @@ impl Doors {
             }
         };
         let port = remote.as_ref().map(TcpListener::local_addr).transpose()?.map(|address| address.port());
-        let callback =
-            Callback { socket: socket.into(), host: host.into(), port, secret: random::<32>()?[..].into() };
+        let callback = Callback {
+            socket: socket.into(),
+            host: host.into(),
+            port,
+            secret: random::<32>()?[..].into(),
+            wants_usage: false,
+        };
         Ok(Self { callback, local, remote, credentials: OnceCell::new() })
     }
 

@@ -13,6 +13,7 @@ use muster_wire::client::Client;
 use muster_wire::request::Grant;
 use muster_wire::tasks::{Program, Tasks};
 
+use super::hooks::Hooks;
 use super::options::{NAME, SRUN, Srun};
 use super::routes::Routes;
 use super::session::{Manner, Session};
@@ -59,14 +60,12 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
             }
             Some(grant) => {
                 let plan = plan_inside(&srun, &grant, &name, tasks);
-                let mut session = start(&mut client, &srun, &grant, plan)?;
-                session.run()?;
-                session.close()
+                attend(&mut client, &srun, &command, &grant, plan)?.1.close()
             }
             None => {
                 let job =
                     Attended::obtain(NAME, &srun.job, srun.job.spec(JobKind::Attended, &name, &command)?)?;
-                run_as_a_job(&mut client, &srun, job, tasks)
+                run_as_a_job(&mut client, &srun, &command, job, tasks)
             }
         }
     })
@@ -168,6 +167,10 @@ fn describe_tasks(srun: &Srun, command: &[OsString]) -> Result<Tasks> {
         preserve_environment: srun.preserve_environment,
         // A launcher serves its ranks itself.
         mpi: srun.mpi.or(srun.fit.external_launcher.then_some(MpiType::None)),
+        bindings: srun.bindings()?,
+        outlives_oom: srun.outlives_oom(),
+        prolog: srun.task_prolog.as_ref().map(|path| path.as_os_str().into()),
+        epilog: srun.task_epilog.as_ref().map(|path| path.as_os_str().into()),
         ..Tasks::default()
     })
 }
@@ -192,12 +195,18 @@ fn plan_inside(srun: &Srun, grant: &Grant, default_name: &str, tasks: Tasks) -> 
 }
 
 /// The job is given back before the last output is written, which a slow reader could make take long.
-fn run_as_a_job(client: &mut Client, srun: &Srun, job: Attended, tasks: Tasks) -> Result<ExitCode> {
+fn run_as_a_job(
+    client: &mut Client,
+    srun: &Srun,
+    command: &[OsString],
+    job: Attended,
+    tasks: Tasks,
+) -> Result<ExitCode> {
     let spec = &job.grant.job.spec;
     let mut plan = Plan::new(&job.grant, spec.name.clone(), tasks);
     plan.request.resources = (*spec.resources).clone();
     plan.request.fit = srun.fit;
-    let ran = start(client, srun, &job.grant, plan).and_then(|mut session| Ok((session.run()?, session)));
+    let ran = attend(client, srun, command, &job.grant, plan);
     let finished = match &ran {
         // Hanging up cancels the job.
         Ok((_, session)) if session.was_interrupted() => Ok(()),
@@ -207,6 +216,22 @@ fn run_as_a_job(client: &mut Client, srun: &Srun, job: Attended, tasks: Tasks) -
     let status = ran?.1.close();
     finished.unwrap_or_else(|error| error.during("Unable to give the allocation back").report(NAME));
     status
+}
+
+/// Runs the step between SrunProlog and SrunEpilog.
+fn attend(
+    client: &mut Client,
+    srun: &Srun,
+    command: &[OsString],
+    grant: &Grant,
+    plan: Plan,
+) -> Result<(Exit, Session)> {
+    let hooks = Hooks::choose(client.site(), srun, command, grant);
+    hooks.run_prolog()?;
+    let mut session = start(client, srun, grant, plan)?;
+    let exit = session.run();
+    hooks.run_epilog(session.step_id());
+    Ok((exit?, session))
 }
 
 fn start(client: &mut Client, srun: &Srun, grant: &Grant, mut plan: Plan) -> Result<Session> {
@@ -222,7 +247,9 @@ fn start(client: &mut Client, srun: &Srun, grant: &Grant, mut plan: Plan) -> Res
         terminal: srun.pty,
         quiet: srun.job.quiet,
         no_kill: grant.job.spec.no_kill || srun.job.job.no_kill,
-        kill_on_bad_exit: srun.kill_on_bad_exit,
+        outlives_oom: srun.outlives_oom(),
+        // The task that the kernel has killed must not take the others with it.
+        kill_on_bad_exit: srun.kill_on_bad_exit.or(srun.outlives_oom().then_some(false)),
         wait: srun.wait,
         on_interrupt: srun.on_interrupt,
         ..Manner::of(NAME)

@@ -1,6 +1,7 @@
 //! The commands that start and attend steps.
 
 mod doors;
+mod hooks;
 mod inbox;
 mod launch;
 mod mpi;
@@ -14,6 +15,7 @@ mod session;
 mod signals;
 mod sink;
 mod source;
+mod sstat;
 mod step;
 mod tally;
 mod terminal;
@@ -21,9 +23,14 @@ mod terminal;
 use crate::cli::Reference;
 
 pub const COMMANDS: &[(&str, crate::Main)] =
-    &[("srun", launch::main), ("sattach", sattach::main), ("sbcast", sbcast::main)];
+    &[("srun", launch::main), ("sattach", sattach::main), ("sbcast", sbcast::main), ("sstat", sstat::main)];
 
 /// `srun` comes first.
 pub fn references() -> Vec<Reference> {
-    vec![options::SRUN.reference(), sattach::SATTACH.reference(), sbcast::SBCAST.reference()]
+    vec![
+        options::SRUN.reference(),
+        sattach::SATTACH.reference(),
+        sbcast::SBCAST.reference(),
+        sstat::reference(),
+    ]
 }

@@ -1,10 +1,13 @@
 //! `srun`'s own options.
 
 use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use muster_model::binding::{self, Binding, Bindings, CpuBind, GpuBind, Kind};
 use muster_model::{MpiType, StepFit};
 
+use super::hooks;
 use super::signals::OnInterrupt;
 use crate::cli::values::{number, yes_or_no};
 use crate::cli::{self, Command, Error, Operands, Part, Result, Value, put, set};
@@ -32,6 +35,12 @@ pub struct Srun {
     pub on_interrupt: OnInterrupt,
     /// Where `--bcast` puts the program. Empty is the working folder.
     pub broadcast: Option<OsString>,
+    pub cpu_bind: Binding<CpuBind>,
+    /// Unset, SrunProlog holds.
+    pub prolog: Option<OsString>,
+    pub epilog: Option<OsString>,
+    pub task_prolog: Option<PathBuf>,
+    pub task_epilog: Option<PathBuf>,
 }
 
 pub static SRUN: Command<Srun> = Command {
@@ -51,8 +60,6 @@ pub static SRUN: Command<Srun> = Command {
     ],
 };
 
-const NO_BINDING: &str = "tasks are not bound yet";
-const NO_HOOKS: &str = "programs around tasks are not run yet";
 const NO_FAN_OUT: &str = "each node calls srun itself";
 
 static OPTIONS: &[Opt] = &[
@@ -119,6 +126,34 @@ static OPTIONS: &[Opt] = &[
     Opt::new("quit-on-interrupt", "end the step at the first Ctrl-C", |o, _| {
         set(&mut o.on_interrupt, OnInterrupt::Quit)
     }),
+    Opt::new(
+        "cpu-bind",
+        "bind tasks to threads, cores, sockets, ldoms or a list; help lists all",
+        set_cpu_bind,
+    )
+    .takes("HOW")
+    .aliases(&["cpu_bind"])
+    .env(&["SLURM_CPU_BIND"]),
+    Opt::new("prolog", "run this here before the step; none runs nothing", |o, v| {
+        put(&mut o.prolog, v.into())
+    })
+    .takes("PROGRAM")
+    .env(&["SLURM_PROLOG"]),
+    Opt::new("epilog", "run this here after the step; none runs nothing", |o, v| {
+        put(&mut o.epilog, v.into())
+    })
+    .takes("PROGRAM")
+    .env(&["SLURM_EPILOG"]),
+    Opt::new("task-prolog", "run this before each task; it may print `export NAME=value`", |o, v| {
+        set(&mut o.task_prolog, hooks::program(v))
+    })
+    .takes("PROGRAM")
+    .env(&["SLURM_TASK_PROLOG"]),
+    Opt::new("task-epilog", "run this after each task, for 5 seconds at most", |o, v| {
+        set(&mut o.task_epilog, hooks::program(v))
+    })
+    .takes("PROGRAM")
+    .env(&["SLURM_TASK_EPILOG"]),
     Opt::no_effect("compress", "files are sent as they are").may_take("TYPE").env(&["SLURM_COMPRESS"]),
     Opt::no_effect("msg-timeout", "srun waits for as long as the step lives").takes("SECONDS"),
     Opt::no_effect("slurmd-debug", "what concerns a step is always shown").takes("LEVEL"),
@@ -126,21 +161,41 @@ static OPTIONS: &[Opt] = &[
     Opt::no_effect("treewidth", NO_FAN_OUT).takes("N"),
     Opt::refused("bcast-exclude", "libraries are not sent").takes("PATHS"),
     Opt::refused("send-libs", "libraries are not sent").may_take("yes|no"),
-    Opt::refused("het-group", "there are no heterogeneous jobs").takes("GROUPS"),
+    Opt::refused("het-group", "there are no heterogeneous jobs").takes("GROUPS").aliases(&["pack-group"]),
     Opt::refused("no-allocate", "every task runs inside an allocation").short('Z'),
-    Opt::refused("cpu-bind", NO_BINDING).takes("TYPE"),
-    Opt::refused("mem-bind", NO_BINDING).takes("TYPE"),
-    Opt::refused("gpu-bind", NO_BINDING).takes("TYPE"),
-    Opt::refused("tres-bind", NO_BINDING).takes("TYPE"),
-    Opt::refused("oom-kill-step", "memory is not limited yet").may_take("0|1"),
-    Opt::refused("prolog", NO_HOOKS).takes("PROGRAM"),
-    Opt::refused("epilog", NO_HOOKS).takes("PROGRAM"),
-    Opt::refused("task-prolog", NO_HOOKS).takes("PROGRAM"),
-    Opt::refused("task-epilog", NO_HOOKS).takes("PROGRAM"),
 ];
 
 fn shared(srun: &mut Srun) -> &mut JobOptions {
     &mut srun.job
+}
+
+impl Srun {
+    pub fn bindings(&self) -> Result<Bindings> {
+        let asked = &self.job.step_defaults;
+        let by_tres = asked.tres_bind.as_deref().map(binding::gpu_part);
+        let gpus = asked.gpu_bind.as_deref().map(str::parse).or(by_tres).transpose();
+        let gpus =
+            gpus.map_err(|cause| Error::from(cause).or_headline("Invalid --tres-bind specification"))?;
+        let memory = asked.mem_bind.as_deref().unwrap_or_default().parse()?;
+        let mut bindings = Bindings { cpus: self.cpu_bind.clone(), memory, gpus: gpus.unwrap_or_default() };
+        // The one task of a launcher or a shell stands for all that it will start.
+        if self.fit.external_launcher || self.interactive {
+            (bindings.cpus.kind, bindings.gpus.kind) = (Some(CpuBind::None), Some(GpuBind::None));
+        }
+        Ok(bindings)
+    }
+
+    pub fn outlives_oom(&self) -> bool {
+        self.job.step_defaults.oom_kill_step == Some(false)
+    }
+}
+
+fn set_cpu_bind(srun: &mut Srun, how: &OsStr) -> Result {
+    if how == "help" {
+        cli::print(format!("--cpu-bind=[verbose,]TYPE, where TYPE is one of: {}\n", CpuBind::CHOICES))?;
+        return Err(Error::silent(0));
+    }
+    set(&mut srun.cpu_bind, how.parsed()?)
 }
 
 fn set_mpi(srun: &mut Srun, name: &OsStr) -> Result {

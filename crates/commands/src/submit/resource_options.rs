@@ -1,5 +1,6 @@
 //! The options that say what a job or a step needs.
 
+use muster_model::binding::{self, GpuBind, MemoryBind};
 use muster_model::{GresScope, Memory, Sharing};
 
 use super::JobOptions;
@@ -8,9 +9,6 @@ use crate::cli::values::{keyword, licenses, switches};
 use crate::cli::{self, Value, put, set};
 
 type Opt = cli::Opt<JobOptions>;
-
-const MEMORY_BINDINGS: &[&str] = &["local", "rank", "map_mem", "mask_mem", "prefer", "p", "sort", "nosort"];
-const GPU_BINDINGS: &[&str] = &["closest", "map_gpu", "mask_gpu", "map", "mask", "per_task", "single"];
 
 pub static RESOURCE_OPTIONS: &[Opt] = &[
     Opt::new("nodes", "nodes; a range gets as many as can start", |o, v| {
@@ -202,16 +200,20 @@ pub static RESOURCE_OPTIONS: &[Opt] = &[
     })
     .takes("N"),
     Opt::new("mem-bind", "bind the memory of tasks to NUMA nodes", |o, v| {
-        set(&mut o.step_defaults.mem_bind, v.read(|text| values::binding(text, MEMORY_BINDINGS))?)
+        set(&mut o.step_defaults.mem_bind, v.read(values::binding::<MemoryBind>)?)
     })
     .takes("HOW")
+    .aliases(&["mem_bind"])
     .env(&["*_MEM_BIND"]),
     Opt::new("gpu-bind", "bind tasks to GPUs", |o, v| {
-        set(&mut o.step_defaults.gpu_bind, v.read(|text| values::binding(text, GPU_BINDINGS))?)
+        set(&mut o.step_defaults.gpu_bind, v.read(values::binding::<GpuBind>)?)
     })
     .takes("HOW")
     .env(&["*_GPU_BIND"]),
     Opt::new("tres-bind", "bind tasks to devices, as gres/gpu:HOW", |o, v| {
+        if !v.is_empty() {
+            v.read(binding::gpu_part)?;
+        }
         set(&mut o.step_defaults.tres_bind, label(v)?)
     })
     .takes("LIST")

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 
+use muster_model::binding::{Binding, Kind};
 use muster_model::{
     Bytes, CpuOrder, Distribution, GresBinding, GresScope, MiB, NodeOrder, NodeRange, ParseError, Resources,
     Sharing, Text, hostlist,
@@ -233,12 +234,7 @@ pub fn per_task(options: &mut JobOptions, value: &OsStr) -> Result {
 }
 
 /// Checks the words of a binding, so that a slip is found now and not by the job's first `srun`.
-pub fn binding(text: &str, kinds: &[&str]) -> Parsed<Option<Text>> {
-    let choices: Vec<_> =
-        kinds.iter().chain(&["verbose", "v", "quiet", "q", "none", "no"]).map(|&kind| (kind, ())).collect();
-    // What begins with a digit goes on with a list such as `map_gpu:0,1`.
-    for item in items(text).filter(|item| !item.starts_with(|c: char| c.is_ascii_digit())) {
-        keyword(item.split([':', '=']).next().unwrap_or(item), &choices)?;
-    }
+pub fn binding<K: Kind>(text: &str) -> Parsed<Option<Text>> {
+    text.parse::<Binding<K>>()?;
     Ok((!text.is_empty()).then(|| text.into()))
 }

@@ -20,6 +20,7 @@ use self::dial::Dialler;
 use self::steps::Steps;
 use crate::hardware;
 use crate::host::Host;
+use crate::isolation::Unenforceable;
 use crate::spawner::{Errand, Spawner};
 use crate::spool::Spool;
 
@@ -37,7 +38,9 @@ struct Agent {
 pub fn run(site: Site, host: Host, facts: NodeFacts, spool: Spool, spawner: Spawner) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = LocalSet::new().block_on(&runtime, async {
-        let (host, steps) = (RefCell::new(Rc::new(host)), Steps::recover(spool, spawner)?);
+        let steps = Steps::recover(spool, spawner)?;
+        steps.borrow_mut().cgroups.clone_from(&host.isolation.cgroups);
+        let host = RefCell::new(Rc::new(host));
         let agent = Rc::new(Agent {
             site,
             host,
@@ -90,6 +93,11 @@ impl Agent {
     fn reconfigure(&self) {
         match self.reload() {
             Ok(()) => tracing::info!("read the configuration again"),
+            // The old configuration would let jobs run without a limit that the site now has.
+            Err(error) if error.is::<Unenforceable>() => {
+                tracing::error!("stopping; running jobs go on: {error:#}");
+                std::process::exit(1);
+            }
             Err(error) => tracing::error!("keeping the old configuration: {error:#}"),
         }
     }
@@ -99,6 +107,7 @@ impl Agent {
         let NodeFacts { incarnation, daemon_started, .. } = *self.facts.borrow();
         let facts = NodeFacts { daemon_started, ..hardware::facts(&host, incarnation)? };
         self.steps.borrow_mut().spawner.ask(Errand::Reload)?;
+        self.steps.borrow_mut().cgroups.clone_from(&host.isolation.cgroups);
         self.facts.replace(facts);
         self.host.replace(Rc::new(host));
         Ok(())

@@ -14,6 +14,7 @@ use tokio::io::{AsyncRead, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{spawn_blocking, spawn_local};
 
+use crate::isolation::cgroups::Cgroups;
 use crate::messages::{Instruction, Launch, News};
 use crate::spawner::Spawner;
 use crate::spool::Spool;
@@ -23,6 +24,7 @@ type Handle = Rc<RefCell<Steps>>;
 
 pub struct Steps {
     pub spawner: Spawner,
+    pub cgroups: Option<Cgroups>,
     spool: Spool,
     known: BTreeMap<StepKey, State>,
     /// To the controller. What a broken connection drops is in the next registration.
@@ -49,7 +51,13 @@ impl Steps {
     pub fn recover(spool: Spool, mut spawner: Spawner) -> io::Result<Handle> {
         spawner.prepare_spare();
         let keys = spool.keys()?;
-        let handle = Rc::new(RefCell::new(Self { spawner, spool, known: BTreeMap::new(), reports: None }));
+        let handle = Rc::new(RefCell::new(Self {
+            spawner,
+            cgroups: None,
+            spool,
+            known: BTreeMap::new(),
+            reports: None,
+        }));
         let mut steps = handle.borrow_mut();
         for key in keys {
             let state = match steps.spool.knock(key) {
@@ -257,7 +265,12 @@ async fn inquest(handle: &Handle, key: StepKey) -> StepReport {
         Ok(Some(report)) => report,
         Ok(None) => {
             if let Ok((session, _)) = spool.supervisor_of(key) {
-                let _ = spawn_blocking(move || family::kill_session(session)).await;
+                let cgroups = handle.borrow().cgroups.clone();
+                let bury = move || {
+                    cgroups.into_iter().for_each(|cgroups| cgroups.bury(key));
+                    family::kill_session(session);
+                };
+                let _ = spawn_blocking(bury).await;
             }
             failed(Fault::Lost)
         }

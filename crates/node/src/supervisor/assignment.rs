@@ -8,11 +8,12 @@ use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::path::Path;
 
 use anyhow::Context;
-use muster_model::{Bytes, Fault, Identity, Job, Shared, StepId, StepShare, variables};
+use muster_model::{Bytes, Fault, Identity, Job, NodeShare, Shared, StepId, StepShare, variables};
 use muster_wire::frame;
 use muster_wire::link::{Brief, Work};
 use muster_wire::tasks::{Program, Route, Tasks};
 
+use super::enclosure::Entrance;
 use super::node_fault;
 use super::owner::Owner;
 use crate::host::Host;
@@ -29,6 +30,8 @@ pub struct Assignment<'h> {
     pub tasks: Tasks,
     pub owner: Owner,
     pub controller: IpAddr,
+    /// Its cgroup goes when this is dropped, which is after the step's end has been told.
+    pub entrance: Entrance,
 }
 
 impl<'h> Assignment<'h> {
@@ -56,7 +59,15 @@ impl<'h> Assignment<'h> {
             }
         };
         let owner = Owner::new(&job.owner, tasks.inheritance.umask);
-        Ok(Self { host, brief, position, part, tasks, owner, controller })
+        let assignment =
+            Self { host, brief, position, part, tasks, owner, controller, entrance: Entrance::Open };
+        Ok(Self { entrance: Entrance::make(&assignment).map_err(node_fault)?, ..assignment })
+    }
+
+    /// What the whole job has on this node.
+    pub fn job_share(&self) -> &NodeShare {
+        let share = self.job().run.as_ref().and_then(|run| run.allocation.share_of(&self.part.share.node));
+        share.unwrap_or(&self.part.share)
     }
 
     pub fn job(&self) -> &Job {

@@ -42,13 +42,13 @@ impl Audience {
         Ok(())
     }
 
-    pub fn call_onlooker(&mut self, callback: &Callback, assignment: &Assignment<'_>) -> io::Result<()> {
+    pub fn call_onlooker(&mut self, callback: &Callback, assignment: &Assignment<'_>) -> io::Result<Seat> {
         if self.listeners.len() >= MOST_LISTENERS {
             return Err(io::Error::other(format!("it has {MOST_LISTENERS} readers already")));
         }
         self.onlookers += 1;
         self.seat(SRUN + self.onlookers, reach(callback, assignment, ONLOOKER_PATIENCE)?, assignment);
-        Ok(())
+        Ok(SRUN + self.onlookers)
     }
 
     fn seat(&mut self, seat: Seat, mut channel: Channel, assignment: &Assignment<'_>) {

@@ -10,6 +10,9 @@ use muster_model::variables::{self, Variable};
 use super::assignment::Assignment;
 use crate::host::Host;
 
+/// How `sbatch --oom-kill-step` reaches the script's supervisor and its steps.
+pub const OOM_KILL_STEP: &str = "SLURM_OOM_KILL_STEP";
+
 /// `NAME=value` entries in one buffer, which makes a copy for each task cheap.
 #[derive(Clone, Default)]
 pub struct Environment {
@@ -81,6 +84,7 @@ impl Environment {
         match assignment.step() {
             StepId::Batch => {
                 self.set("ENVIRONMENT", "BATCH");
+                self.set_default(OOM_KILL_STEP, "1");
                 self.set("HOSTNAME", assignment.host.node().name.as_str());
             }
             StepId::Numbered(number) => self.describe_step(assignment, number),

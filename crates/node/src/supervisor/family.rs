@@ -17,12 +17,36 @@ struct Entry {
 
 /// Every process below this one, parents first. Orphans count, because the supervisor adopts them.
 pub fn descendants() -> Vec<Pid> {
+    descendants_but(|_| false)
+}
+
+/// Without the processes that are spared, and theirs.
+pub fn descendants_but(is_spared: impl Fn(Pid) -> bool) -> Vec<Pid> {
     let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
-    processes().for_each(|entry| children.entry(entry.parent).or_default().push(entry.pid));
-    let mut found = children.remove(&getpid()).unwrap_or_default();
+    let others = processes().filter(|entry| !is_spared(entry.pid));
+    others.for_each(|entry| children.entry(entry.parent).or_default().push(entry.pid));
+    walk(|parent| children.remove(&parent).unwrap_or_default())
+}
+
+/// As [`descendants`], for measuring. Where the kernel lists each thread's children, the cost does not grow with
+/// other jobs' processes, and one may be missed while its siblings exit.
+pub fn glance() -> Vec<Pid> {
+    if !std::path::Path::new("/proc/thread-self/children").exists() {
+        return descendants();
+    }
+    walk(|parent| {
+        let threads = std::fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
+        let lists: String =
+            threads.filter_map(|it| std::fs::read_to_string(it.path().join("children")).ok()).collect();
+        lists.split_whitespace().filter_map(|pid| pid.parse().ok().map(Pid::from_raw)).collect()
+    })
+}
+
+fn walk(mut children_of: impl FnMut(Pid) -> Vec<Pid>) -> Vec<Pid> {
+    let mut found = children_of(getpid());
     let mut next = 0;
-    while let Some(parent) = found.get(next) {
-        found.extend(children.remove(parent).unwrap_or_default());
+    while let Some(&parent) = found.get(next) {
+        found.extend(children_of(parent));
         next += 1;
     }
     found
@@ -71,9 +95,12 @@ fn processes() -> impl Iterator<Item = Entry> {
 }
 
 /// A process chooses its own name, which may hold anything, so fields are counted from the last parenthesis.
+pub fn stat_fields(stat: &[u8]) -> Option<impl Iterator<Item = &str>> {
+    Some(str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_ascii_whitespace())
+}
+
 fn parse(pid: Pid, stat: &[u8]) -> Option<Entry> {
-    let fields = stat.rsplit(|&byte| byte == b')').next()?;
-    let mut fields = str::from_utf8(fields).ok()?.split_ascii_whitespace();
+    let mut fields = stat_fields(stat)?;
     let is_zombie = fields.next()? == "Z";
     let mut ids = fields.map(|field| field.parse().ok().map(Pid::from_raw));
     Some(Entry { pid, is_zombie, parent: ids.next()??, session: ids.nth(1)?? })

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::rc::Rc;
@@ -14,14 +14,15 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::assignment::Assignment;
-use super::environment::Environment;
+use super::environment::{Environment, OOM_KILL_STEP};
 use super::files::{self, Files};
 use super::mpi::Mpi;
 use super::output::Tap;
 use super::owner::Owner;
-use super::process::{Limit, Process};
+use super::pins::Pins;
+use super::process::{Limit, Process, THIS_PROGRAM};
 use super::running::Supervisor;
-use super::{login, terminal};
+use super::{login, node_fault, task_epilogs, terminal};
 
 const RESOURCES: [(&str, Resource); 10] = [
     ("AS", Resource::RLIMIT_AS),
@@ -40,15 +41,18 @@ const RESOURCES: [(&str, Resource); 10] = [
 type Ends = [Option<Rc<File>>; 3];
 
 /// What the tasks on this node have in common.
-struct Common {
+struct Common<'a> {
     environment: Environment,
     work_dir: CString,
     limits: Vec<Limit>,
+    pins: Pins<'a>,
+    /// What to run before each task's own words.
+    prologs: Vec<Bytes>,
     /// The programs that have been looked for, by name.
     programs: HashMap<Bytes, CString>,
 }
 
-impl Supervisor<'_> {
+impl<'a> Supervisor<'a> {
     /// Every stream is opened before any task starts, so that a bad path runs nothing.
     pub fn launch(&mut self) -> Result<(), Fault> {
         let assignment = self.assignment;
@@ -59,18 +63,13 @@ impl Supervisor<'_> {
         }
         Owner::check(&assignment.job().owner).map_err(fault)?;
         if assignment.step() == StepId::Extern {
-            self.daemon.announce_ready();
-            return Ok(());
+            return self.prepare_node();
         }
+        self.enter_private_dirs()?;
         let mut files = Files::new(assignment);
         let ranks = &assignment.part.ranks;
         let ends = ranks.iter().map(|&rank| self.connect(rank, &mut files)).collect::<Result<Vec<_>, _>>()?;
-        let mut common = Common {
-            environment: environment(assignment).map_err(fault)?,
-            work_dir: self.work_dir().map_err(fault)?,
-            limits: limits(assignment),
-            programs: HashMap::new(),
-        };
+        let mut common = self.prepare_tasks()?;
         self.mpi = Mpi::offer(assignment, &mut common.environment).map_err(fault)?;
         for (local_id, (&rank, ends)) in ranks.iter().zip(ends).enumerate() {
             let started = self.start_task(rank, local_id, ends, &mut common);
@@ -79,25 +78,58 @@ impl Supervisor<'_> {
         Ok(())
     }
 
-    fn start_task(&mut self, rank: u32, local_id: usize, ends: Ends, common: &mut Common) -> io::Result<()> {
+    fn prepare_tasks(&mut self) -> Result<Common<'a>, Fault> {
+        let assignment = self.assignment;
+        let session_limit = self.open_session().map_err(|error| assignment.fault(error))?;
+        let mut environment = environment(assignment).map_err(|error| assignment.fault(error))?;
+        let is_spared = match assignment.step() {
+            StepId::Batch => environment.get(OOM_KILL_STEP) == Some(b"0"),
+            _ => assignment.tasks.outlives_oom,
+        };
+        self.watch_memory(is_spared).map_err(node_fault)?;
+        Ok(Common {
+            pins: Pins::plan(assignment, &mut environment).map_err(|error| assignment.fault(error))?,
+            environment,
+            work_dir: self.work_dir().map_err(|error| assignment.fault(error))?,
+            limits: limits(assignment, session_limit),
+            prologs: task_epilogs::prolog_words(assignment),
+            programs: HashMap::new(),
+        })
+    }
+
+    fn start_task(
+        &mut self,
+        rank: u32,
+        local_id: usize,
+        ends: Ends,
+        common: &mut Common<'_>,
+    ) -> io::Result<()> {
         let assignment = self.assignment;
         let words = assignment.tasks.command(rank).filter(|words| !words.is_empty());
         let words = words.ok_or_else(|| io::Error::other("No executable program specified for this task"))?;
         let mut environment = common.environment.clone();
         environment.set_all(variables::task_variables(rank, local_id));
         let _pmi_socket = self.mpi.admit(rank, &mut environment)?;
+        let pin = common.pins.of_task(local_id, assignment, &mut environment);
+        let program = common.program(&words[0], assignment)?;
+        let arguments = common.prologs.iter().chain(&words).map(|word| CString::new(&**word));
+        if let (Some(errors), account @ [_, ..]) =
+            (&ends[2], common.pins.account(local_id, assignment).as_bytes())
+        {
+            assignment.owner.act(|| (&**errors).write_all(account))?;
+        }
         let process = Process {
-            program: &common.program(&words[0], assignment)?,
-            arguments: &words.iter().map(|word| CString::new(&**word)).collect::<Result<Vec<_>, _>>()?,
-            environment: &environment,
+            arguments: &arguments.collect::<Result<Vec<_>, _>>()?,
             work_dir: &common.work_dir,
             streams: ends.each_ref().map(|end| end.as_ref().map(|file| file.as_fd())),
             has_terminal: assignment.tasks.terminal.is_some() && rank == 0,
             limits: &common.limits,
-            owner: &assignment.owner,
+            pin,
+            ..Process::of(assignment, &program, &environment)
         };
         let started = process.start()?;
         self.add_task(started.pid, rank);
+        self.epilogs.owe(started.pid, assignment, environment, &common.work_dir);
         if let Some((call, errno)) = started.failure {
             let cause = format!("{call}(): {}: {}", words[0].lossy(), errno.desc());
             self.say(&cause);
@@ -190,8 +222,11 @@ impl Supervisor<'_> {
     }
 }
 
-impl Common {
+impl Common<'_> {
     fn program(&mut self, name: &Bytes, assignment: &Assignment<'_>) -> io::Result<CString> {
+        if !self.prologs.is_empty() {
+            return Ok(THIS_PROGRAM.into());
+        }
         if name.contains(&b'/') {
             return Ok(CString::new(&**name)?);
         }
@@ -226,7 +261,8 @@ fn environment(assignment: &Assignment<'_>) -> io::Result<Environment> {
 }
 
 /// The submitter's soft limits, as far as the node's hard ones allow, where they differ from the daemon's.
-fn limits(assignment: &Assignment<'_>) -> Vec<Limit> {
+/// `of_session` stands in for the daemon's own.
+fn limits(assignment: &Assignment<'_>, of_session: Option<Limit>) -> Vec<Limit> {
     let (inheritance, allowed) =
         (&assignment.tasks.inheritance, &assignment.host.config.launch.propagate_limits);
     let wanted = inheritance
@@ -235,8 +271,9 @@ fn limits(assignment: &Assignment<'_>) -> Vec<Limit> {
         .filter(|limit| inheritance.limits_chosen || allowed.contains(&&*limit.name));
     let changes = wanted.filter_map(|limit| {
         let &(_, resource) = RESOURCES.iter().find(|(name, _)| **name == *limit.name)?;
-        let (soft, hard) = getrlimit(resource).ok()?;
+        let instead = of_session.filter(|limit| limit.0 == resource).map(|(_, soft, hard)| (soft, hard));
+        let (soft, hard) = instead.or_else(|| getrlimit(resource).ok())?;
         (limit.soft.min(hard) != soft).then_some((resource, limit.soft.min(hard), hard))
     });
-    changes.collect()
+    of_session.into_iter().chain(changes).collect()
 }

@@ -49,15 +49,11 @@ fn ask(shell: &[u8], basics: &Environment, assignment: &Assignment<'_>) -> io::R
     let mut answer = File::from(memfd_create("login", MFdFlags::MFD_CLOEXEC)?);
     // A dash before its name makes any shell a login shell.
     let name = CString::new([b"-", shell.rsplit(|&byte| byte == b'/').next().unwrap_or(shell)].concat())?;
+    let program = CString::new(shell)?;
     let process = Process {
-        program: &CString::new(shell)?,
         arguments: &[name, c"-c".into(), SHOW_VARIABLES.into()],
-        environment: basics,
-        work_dir: c"/",
         streams: [None, Some(answer.as_fd()), None],
-        has_terminal: false,
-        limits: &[],
-        owner: &assignment.owner,
+        ..Process::of(assignment, &program, basics)
     };
     wait_for(process.start()?.pid)?;
     let mut printed = Vec::new();

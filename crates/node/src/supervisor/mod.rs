@@ -6,18 +6,23 @@
 mod assignment;
 mod audience;
 mod daemon;
+mod enclosure;
 mod environment;
 pub mod family;
-mod files;
+pub mod files;
+mod hooks;
 mod input;
 mod launch;
 mod login;
+mod meter;
 mod mpi;
 mod output;
 mod owner;
+mod pins;
 mod process;
 mod running;
 mod stopping;
+mod task_epilogs;
 mod terminal;
 mod unkillable;
 

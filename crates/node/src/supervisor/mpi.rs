@@ -17,7 +17,7 @@ use nix::unistd::Pid;
 use super::assignment::Assignment;
 use super::audience::SRUN;
 use super::environment::Environment;
-use super::process::Process;
+use super::process::{Process, THIS_PROGRAM};
 use super::running::{Source, Supervisor, Watches};
 use crate::mpi::pmi::Pmi;
 use crate::mpi::pmix::{ADDRESS_VARIABLES, Pmix, SERVER_VARIABLES};
@@ -259,14 +259,9 @@ fn spawn_server(
     SERVER_VARIABLES.iter().for_each(|(name, value)| environment.set(name, value));
     let folder = CString::new(folder.as_os_str().as_encoded_bytes())?;
     let process = Process {
-        program: c"/proc/self/exe",
         arguments: &[c"slurmd".into(), c"--serve-pmix".into(), folder],
-        environment: &environment,
-        work_dir: c"/",
         streams: [Some(input), Some(output), None],
-        has_terminal: false,
-        limits: &[],
-        owner: &assignment.owner,
+        ..Process::of(assignment, THIS_PROGRAM, &environment)
     };
     let started = process.start()?;
     started

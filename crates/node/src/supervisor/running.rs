@@ -7,25 +7,26 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::{Rc, Weak};
 use std::time::Instant;
 
-use muster_model::{Exit, Fault, StepId, StepReport, Usage};
+use muster_model::{Exit, Fault, Job, StepId, StepReport};
 use muster_wire::frame;
 use muster_wire::link::{Order, Reach};
-use muster_wire::tasks::{ToSrun, ToSupervisor};
+use muster_wire::tasks::{Callback, Reading, ToSrun, ToSupervisor};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
 
 use super::assignment::Assignment;
 use super::audience::{Audience, SRUN, Seat};
 use super::daemon::Daemon;
+use super::enclosure::Enclosure;
 use super::input::Inputs;
+use super::meter::Meter;
 use super::mpi::{Caller, Mpi};
 use super::output::Outputs;
 use super::stopping::Ending;
+use super::task_epilogs::TaskEpilogs;
 use super::{family, process, terminal};
 use crate::messages::Instruction;
 
@@ -46,6 +47,11 @@ pub struct Supervisor<'a> {
     pub ending: Ending,
     pub mpi: Mpi,
     pub report: StepReport,
+    pub enclosure: Enclosure,
+    pub epilogs: TaskEpilogs,
+    /// Of an extern step: the job with its exit status, once the controller has sent that.
+    pub ended_job: Option<Job>,
+    meter: Meter,
     children: SignalFd,
 }
 
@@ -59,6 +65,7 @@ pub enum Source {
     Input,
     Output(usize),
     Mpi(Caller),
+    MemoryBell,
 }
 
 /// The descriptors of one round. They are served in the order in which they were added.
@@ -103,6 +110,10 @@ impl<'a> Supervisor<'a> {
             ending: Ending::default(),
             mpi: Mpi::default(),
             report: StepReport::default(),
+            enclosure: Enclosure::default(),
+            epilogs: TaskEpilogs::default(),
+            ended_job: None,
+            meter: Meter::new(assignment.host.config.launch.sample_every),
             children: child_signals()?,
         })
     }
@@ -112,13 +123,23 @@ impl<'a> Supervisor<'a> {
             self.fail(fault);
         }
         while !self.settle() {
-            let deadlines = [self.ending.deadline(self.has_children), self.mpi.deadline()];
+            let deadlines = [
+                self.ending.deadline(self.has_children),
+                self.mpi.deadline(),
+                self.enclosure.deadline(),
+                self.meter.deadline().filter(|_| !self.tasks.is_empty()),
+            ];
             for source in self.watches().wait(deadlines.into_iter().flatten().min())? {
                 self.serve(source)?;
             }
         }
         self.conclude_mpi();
-        self.report.usage = usage()?;
+        self.conclude_memory();
+        self.enclosure.close_session();
+        if self.assignment.step() == StepId::Extern {
+            self.clear_node();
+        }
+        self.report.usage = self.meter.usage();
         // The agent hears first, so that the step's CPUs are free by the time `srun` has returned.
         let concluded = self.daemon.conclude(&self.report);
         self.audience.tell_all(&ToSrun::Done(self.report.fault.take()));
@@ -162,6 +183,12 @@ impl<'a> Supervisor<'a> {
             self.lose_srun();
         }
         self.meet_deadlines();
+        if !self.tasks.is_empty() {
+            self.meter.sample_if_due(&self.tasks);
+        }
+        if self.enclosure.deadline().is_some() {
+            self.check_memory();
+        }
         self.settle_mpi();
         if self.has_children || (self.assignment.step() == StepId::Extern && !self.ending.has_begun()) {
             return false;
@@ -183,6 +210,7 @@ impl<'a> Supervisor<'a> {
         self.daemon.watch(&mut watches);
         self.audience.watch(&mut watches);
         self.inputs.watch(&mut watches);
+        self.enclosure.watch(&mut watches);
         watches.add(self.children.as_fd(), PollFlags::POLLIN, Source::Children);
         watches
     }
@@ -195,6 +223,7 @@ impl<'a> Supervisor<'a> {
             }
             Source::Agent => self.daemon.instructions().into_iter().for_each(|each| self.follow(each)),
             Source::Mpi(caller) => self.serve_mpi(caller),
+            Source::MemoryBell => self.enclosure.answer_bell(),
             Source::Door => self.daemon.admit(),
             Source::Listener(seat) => {
                 self.audience.hear(seat).into_iter().for_each(|each| self.heed(seat, each))
@@ -210,11 +239,17 @@ impl<'a> Supervisor<'a> {
     fn reap(&mut self) {
         let mut exits = Vec::new();
         self.has_children = loop {
-            match process::reap() {
-                Ok(Some((pid, exit))) => exits.extend(self.tasks.remove(&pid).map(|rank| (rank, exit))),
+            let io_before = self.meter.io_so_far();
+            let (pid, exit, used) = match process::reap() {
+                Ok(Some(death)) => death,
                 other => break other.is_ok(),
-            }
+            };
+            let rank = self.tasks.remove(&pid);
+            self.meter.note_death(rank, &used, io_before);
+            exits.extend(rank.map(|rank| (rank, exit)));
+            self.follow_with_epilog(pid, exit);
         };
+        self.check_memory();
         for &(rank, exit) in &exits {
             self.report.exit = self.report.exit.max(exit);
             self.inputs.remove(rank);
@@ -236,8 +271,7 @@ impl<'a> Supervisor<'a> {
             Order::Suspend(_, frozen) => self.suspend(frozen),
             Order::Tell(_, line) => self.say(&line),
             Order::Attach(key, callback) => {
-                let called =
-                    frame::decode(&callback).and_then(|it| self.audience.call_onlooker(&it, self.assignment));
+                let called = frame::decode(&callback).and_then(|callback| self.attach(&callback));
                 called.unwrap_or_else(|error| tracing::info!("sattach to {key} failed: {error}"));
             }
             Order::Refused(_)
@@ -247,6 +281,17 @@ impl<'a> Supervisor<'a> {
             | Order::Reconfigure
             | Order::Instruct(_) => {}
         }
+    }
+
+    fn attach(&mut self, callback: &Callback) -> io::Result<()> {
+        let seat = self.audience.call_onlooker(callback, self.assignment)?;
+        if callback.wants_usage {
+            let pids = self.meter.sample(&self.tasks).into_iter().map(Pid::as_raw).collect();
+            let (step, node) = (self.assignment.step(), self.assignment.host.node().name.clone());
+            self.audience
+                .tell(seat, &ToSrun::Usage(Reading { step, node, usage: self.meter.usage(), pids }.into()));
+        }
+        Ok(())
     }
 
     fn heed(&mut self, seat: Seat, message: ToSupervisor) {
@@ -275,17 +320,4 @@ pub fn time_until(deadline: Option<Instant>) -> PollTimeout {
     let Some(deadline) = deadline else { return PollTimeout::NONE };
     let millis = deadline.saturating_duration_since(Instant::now()).as_millis() + 1;
     PollTimeout::try_from(millis).unwrap_or(PollTimeout::MAX)
-}
-
-/// What the processes that have been reaped have used. The kernel counts memory in KiB and I/O in sectors.
-fn usage() -> io::Result<Usage> {
-    let used = getrusage(UsageWho::RUSAGE_CHILDREN)?;
-    Ok(Usage {
-        user_micros: used.user_time().num_microseconds() as u64,
-        system_micros: used.system_time().num_microseconds() as u64,
-        peak_memory_bytes: used.max_rss() as u64 * 1024,
-        read_bytes: used.block_reads() as u64 * 512,
-        written_bytes: used.block_writes() as u64 * 512,
-        tasks: None,
-    })
 }

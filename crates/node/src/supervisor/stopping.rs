@@ -53,14 +53,21 @@ impl Ending {
 impl Supervisor<'_> {
     pub fn signal_all(&self, number: i32) {
         if self.has_children {
-            let mut processes = family::descendants();
+            let mut processes = self.processes();
             processes.retain(|&pid| number == libc::SIGCONT || Some(pid) != self.mpi.survivor());
             family::signal(&processes, number);
         }
     }
 
     pub fn suspend(&self, frozen: bool) {
-        if frozen && !self.ending.has_begun() { family::freeze() } else { self.signal_all(libc::SIGCONT) }
+        match frozen && !self.ending.has_begun() {
+            true if self.freeze_group(true) => {}
+            true => family::freeze(),
+            false => {
+                self.freeze_group(false);
+                self.signal_all(libc::SIGCONT);
+            }
+        }
     }
 
     /// On the controller's order.
@@ -83,8 +90,9 @@ impl Supervisor<'_> {
             self.kill();
         } else if !self.ending.has_begun() {
             self.ending.phase = Phase::Grace(Instant::now() + self.kill_wait());
-            let processes = if self.has_children { family::descendants() } else { Vec::new() };
+            let processes = if self.has_children { self.processes() } else { Vec::new() };
             [libc::SIGCONT, number].into_iter().for_each(|number| family::signal(&processes, number));
+            self.freeze_group(false);
         }
     }
 
@@ -93,6 +101,8 @@ impl Supervisor<'_> {
             self.ending.phase = self.killing();
         }
         self.signal_all(libc::SIGKILL);
+        // Under version 1 a frozen process does not die.
+        self.freeze_group(false);
     }
 
     fn killing(&self) -> Phase {
@@ -102,6 +112,7 @@ impl Supervisor<'_> {
 
     pub fn abandon(&mut self) {
         self.ending.give_up_at = Some(Instant::now());
+        self.epilogs.disown();
         self.kill();
     }
 
@@ -120,6 +131,12 @@ impl Supervisor<'_> {
     pub fn meet_deadlines(&mut self) {
         match self.ending.phase {
             Phase::Grace(until) if Instant::now() >= until => self.kill(),
+            // What is left may be an epilog that hangs, which has not been killed yet.
+            Phase::Killing(until) if Instant::now() >= until && !self.epilogs.are_over() => {
+                self.ending.phase = self.killing();
+                self.epilogs.disown();
+                self.kill();
+            }
             Phase::Killing(until) if self.has_children && Instant::now() >= until => {
                 self.ending.phase = self.killing();
                 let is_first_time = !std::mem::replace(&mut self.ending.is_stuck, true);
@@ -131,7 +148,8 @@ impl Supervisor<'_> {
 
     /// Called after each death. What a dying process forked is adopted, and so is found by a later call.
     pub fn sweep(&mut self) {
-        let tasks_are_over = self.tasks.is_empty() && self.assignment.step() != StepId::Extern;
+        let tasks_are_over =
+            self.tasks.is_empty() && self.epilogs.are_over() && self.assignment.step() != StepId::Extern;
         match self.ending.phase {
             Phase::Running if tasks_are_over => self.kill(),
             Phase::Killing(_) => self.kill(),

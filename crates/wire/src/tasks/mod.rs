@@ -6,7 +6,10 @@ mod channel;
 
 pub use channel::Channel;
 use minicbor::{Decode, Encode};
-use muster_model::{Bytes, Exit, Fault, IndexSet, Inheritance, MpiType, OpenMode, Resources, Seconds, Text};
+use muster_model::binding::Bindings;
+use muster_model::{
+    Bytes, Exit, Fault, IndexSet, Inheritance, MpiType, OpenMode, Resources, Seconds, StepId, Text, Usage,
+};
 
 use crate::mpi;
 
@@ -49,6 +52,16 @@ pub struct Tasks {
     /// Unset, MpiDefault decides, and without that every protocol is offered.
     #[n(14)]
     pub mpi: Option<MpiType>,
+    #[n(15)]
+    pub bindings: Bindings,
+    /// `--oom-kill-step=0`.
+    #[n(16)]
+    pub outlives_oom: bool,
+    /// `--task-prolog`.
+    #[n(17)]
+    pub prolog: Option<Bytes>,
+    #[n(18)]
+    pub epilog: Option<Bytes>,
 }
 
 /// How to reach `srun` or `sattach`.
@@ -66,6 +79,9 @@ pub struct Callback {
     /// Both ends of a TCP connection prove that they hold this.
     #[n(3)]
     pub secret: Bytes,
+    /// It is `sstat`, and is sent a [`Reading`].
+    #[n(4)]
+    pub wants_usage: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -157,6 +173,21 @@ pub enum ToSrun {
     Done(#[n(0)] Option<Fault>),
     #[n(7)]
     Mpi(#[n(0)] mpi::Request),
+    #[n(8)]
+    Usage(#[n(0)] Box<Reading>),
+}
+
+/// What a running step has used so far on one node.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Reading {
+    #[n(0)]
+    pub step: StepId,
+    #[n(1)]
+    pub node: Text,
+    #[n(2)]
+    pub usage: Usage,
+    #[n(3)]
+    pub pids: Vec<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

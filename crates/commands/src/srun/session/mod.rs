@@ -9,7 +9,7 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use muster_model::{Exit, JobId, Step};
+use muster_model::{Exit, JobId, Step, StepId};
 use muster_wire::client::Client;
 use muster_wire::request::{Reply, Request};
 use muster_wire::tasks::{Greeting, Stream, ToSrun, ToSupervisor, label_lines};
@@ -45,6 +45,8 @@ pub struct Manner {
     pub terminal: bool,
     pub quiet: bool,
     pub no_kill: bool,
+    /// Tasks go on when others have run out of memory.
+    pub outlives_oom: bool,
     pub kill_on_bad_exit: Option<bool>,
     pub wait: Option<Duration>,
     pub on_interrupt: OnInterrupt,
@@ -112,6 +114,7 @@ impl Manner {
             terminal: false,
             quiet: false,
             no_kill: false,
+            outlives_oom: false,
             kill_on_bad_exit: None,
             wait: None,
             on_interrupt: OnInterrupt::Quit,
@@ -176,6 +179,10 @@ impl Session {
         self.tell_failures();
         self.explain_mpi_failure();
         Ok(self.exit())
+    }
+
+    pub fn step_id(&self) -> StepId {
+        self.step.id
     }
 
     pub fn was_interrupted(&self) -> bool {
@@ -279,7 +286,7 @@ impl Session {
                 ));
             }
             ToSrun::Done(Some(fault)) => self.suffer(&fault),
-            ToSrun::Stopping | ToSrun::InputTaken(_) | ToSrun::Done(None) => {}
+            ToSrun::Stopping | ToSrun::InputTaken(_) | ToSrun::Usage(_) | ToSrun::Done(None) => {}
         }
     }
 

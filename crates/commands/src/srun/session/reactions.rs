@@ -45,11 +45,15 @@ impl Session {
             Fault::Launch(cause) | Fault::Setup(cause) => {
                 self.complain(format_args!("Task launch for {} failed: {cause}", self.step_name()));
             }
-            Fault::OutOfMemory(cause) | Fault::Cleanup(cause) => self.complain(cause),
+            // The node has given the figures in the step's error stream.
+            Fault::OutOfMemory(_) => self.complain(format_args!("{}: Out Of Memory", self.step_name())),
+            Fault::Cleanup(cause) => self.complain(cause),
             Fault::Lost => self.complain(format_args!("A supervisor of {} has died", self.step_name())),
         }
         self.least_exit = Exit::Code(1);
-        self.end_step(Signal::SIGTERM);
+        if !(self.manner.outlives_oom && matches!(fault, Fault::OutOfMemory(_))) {
+            self.end_step(Signal::SIGTERM);
+        }
     }
 
     pub(super) fn lose(&mut self, node: usize) {
@@ -155,8 +159,7 @@ impl Session {
     }
 
     pub(super) fn task_name(&self, rank: u32) -> String {
-        let part = self.step.layout.nodes.iter().find(|part| part.ranks.contains(&rank));
-        format!("task {rank} on {}", part.map_or("", |part| &part.share.node))
+        format!("task {rank} on {}", self.step.layout.node_of(rank).unwrap_or_default())
     }
 
     pub(super) fn step_name(&self) -> String {
