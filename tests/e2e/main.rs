@@ -2,7 +2,9 @@
 
 pub mod harness;
 
+mod administration;
 mod chaos;
+mod clients;
 mod config;
 mod controller;
 mod durability;

@@ -157,6 +157,19 @@ fn json_has_slurms_members() {
     assert_eq!((&job["name"], &job["job_state"][0]), (&"first".into(), &"RUNNING".into()));
     assert_eq!((&job["time_limit"]["number"], &job["memory_per_cpu"]["number"]), (&30.into(), &500.into()));
     assert!(job["standard_output"].as_str().unwrap().ends_with("slurm-1.out"));
+    let cores = &job["job_resources"]["nodes"]["allocation"][0]["sockets"];
+    assert_eq!(
+        [1, 2].map(|socket| cores[socket]["cores"][0]["status"][0].clone()),
+        ["ALLOCATED", "UNALLOCATED"]
+    );
+    assert_eq!(
+        (&job["het_job_id"]["number"], &job["flags"][0]),
+        (&0.into(), &"EXACT_CPU_COUNT_REQUESTED".into())
+    );
+    assert_eq!(json(&cluster, "squeue --json -n nothing")["jobs"], serde_json::json!([]));
+    assert_eq!(json(&cluster, "squeue --json -s")["steps"][0]["id"], "1.batch");
+    assert_eq!(cluster.out("squeue --json | grep -c '^      \"job_id\": '"), "4");
+    assert_eq!(cluster.out("squeue --yaml -j1 | grep -c '^    name: first$'"), "1");
     assert_eq!(json(&cluster, "scontrol show node n3 --json")["nodes"][0]["state"][1], "DRAIN");
     let group = &json(&cluster, "sinfo --json -n n1 -p main")["sinfo"][0];
     assert_eq!((&group["cpus"]["allocated"], &group["partition"]["name"]), (&2.into(), &"main".into()));

@@ -137,6 +137,14 @@ pub struct Labels {
     pub uncounted: Vec<Text>,
 }
 
+impl Labels {
+    /// `NAME:COUNT`, or the name alone if that is how it was asked for.
+    pub fn counted(&self, name: &str, count: u64) -> String {
+        let is_bare = count == 1 && self.uncounted.iter().any(|bare| **bare == *name);
+        if is_bare { name.into() } else { format!("{name}:{count}") }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 #[cbor(index_only)]
 pub enum MailType {

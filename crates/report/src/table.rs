@@ -19,7 +19,7 @@ pub fn present<R>(view: View, kind: &Kind<R>, rows: &[R], form: &Form) -> Result
         Form::Table(table) => return tabulate(kind, rows, table),
         Form::Glossary => return Ok(glossary(kind)),
         &Form::Records { one_line, details } => record::write(kind, rows, one_line, details)?,
-        Form::Json => json::write(view, kind, rows)?,
+        Form::Json => return json::write(view, kind, rows),
     };
     Ok(Answer { cells, ..Answer::default() })
 }

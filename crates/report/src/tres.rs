@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muster_model::{GresRequest, GresScope, GresShare, IdSet, MiB, Text};
+use muster_model::{GresScope, GresShare, IdSet, JobSpec, MiB, Text};
 
 use crate::value::{Size, Value, joined};
 
@@ -34,10 +34,12 @@ pub fn gres_name(name: &str, kind: &Option<Text>) -> String {
 }
 
 /// `gres/gpu:2`, or `gres/gpu=2` for each task.
-pub fn requested(gres: &[GresRequest], per: GresScope) -> impl Iterator<Item = String> {
-    let sign = if per == GresScope::Task { '=' } else { ':' };
-    let wanted = gres.iter().filter(move |item| item.per == per && item.count > 0);
-    wanted.map(move |item| format!("gres/{}{sign}{}", gres_name(&item.name, &item.kind), item.count))
+pub fn requested(spec: &JobSpec, per: GresScope) -> impl Iterator<Item = String> {
+    let wanted = spec.resources.gres.iter().filter(move |item| item.per == per && item.count > 0);
+    wanted.map(move |item| match (per, gres_name(&item.name, &item.kind)) {
+        (GresScope::Task, name) => format!("gres/{name}={}", item.count),
+        (_, name) => format!("gres/{}", spec.labels.counted(&name, item.count)),
+    })
 }
 
 /// `gpu:a100:4`, summed for each name and kind.

@@ -14,6 +14,28 @@ use crate::request::Selection;
 /// Slurm 24.11's name for the schema of [`Form::Json`].
 pub const JSON_SCHEMA: &str = "v0.0.42";
 
+/// The members that every document of that schema has.
+pub fn json_envelope(user: &str, group: &str, cluster: &str) -> serde_json::Value {
+    let release = crate::SLURM_VERSION.trim_start_matches("slurm ");
+    let version: Vec<&str> = release.split('.').collect();
+    serde_json::json!({
+        "meta": {
+            "plugin": {
+                "type": "", "name": "", "data_parser": format!("data_parser/{JSON_SCHEMA}"), "accounting_storage": "",
+            },
+            "client": { "source": "", "user": user, "group": group },
+            "command": [],
+            "slurm": {
+                "version": { "major": version[0], "minor": version[1], "micro": version[2] },
+                "release": release,
+                "cluster": cluster,
+            },
+        },
+        "errors": [],
+        "warnings": [],
+    })
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Query {
     #[n(0)]
@@ -61,7 +83,7 @@ pub enum Form {
     /// The letter, the name and the meaning of each field that a table could have.
     #[n(2)]
     Glossary,
-    /// One cell, in the schema of Slurm's `--json`.
+    /// A [`Stencil`] and its cells, in the schema of Slurm's `--json`.
     #[n(3)]
     Json,
 }
@@ -169,4 +191,40 @@ pub struct Answer {
     /// What the asker should know besides, for standard error.
     #[n(4)]
     pub warnings: Vec<Text>,
+    #[n(10)]
+    pub stencil: Option<Box<Stencil>>,
+}
+
+/// The text around the cells of an answer whose rows are mostly alike.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Stencil {
+    #[n(0)]
+    pub opening: String,
+    /// A row has one cell between each two of them.
+    #[n(1)]
+    pub pieces: Vec<String>,
+    #[n(2)]
+    pub between: String,
+    #[n(3)]
+    pub closing: String,
+}
+
+impl Stencil {
+    /// Gives `write` the whole text, a part at a time.
+    pub fn fill<E>(&self, cells: &Cells, mut write: impl FnMut(&str) -> Result<(), E>) -> Result<(), E> {
+        write(&self.opening)?;
+        let (mut cells, mut gap) = (cells.iter().peekable(), "");
+        while let ([first, rest @ ..], Some(_)) = (&self.pieces[..], cells.peek()) {
+            write(std::mem::replace(&mut gap, &self.between))?;
+            write(first)?;
+            for (piece, cell) in rest.iter().zip(&mut cells) {
+                write(cell.plain().unwrap_or_default())?;
+                write(piece)?;
+            }
+            if rest.is_empty() {
+                break;
+            }
+        }
+        write(&self.closing)
+    }
 }

@@ -6,6 +6,7 @@ mod compatibility;
 pub mod dashed;
 mod error;
 mod help;
+pub mod identity;
 mod option;
 mod parser;
 pub mod values;

@@ -44,7 +44,11 @@ impl Clock {
 
     /// The line above a long or repeated listing.
     pub fn banner(&self) -> String {
-        self.local(self.now).strftime("%a %b %d %H:%M:%S %Y\n").to_string()
+        self.long(self.now) + "\n"
+    }
+
+    pub fn long(&self, time: Time) -> String {
+        self.local(time).strftime("%a %b %d %H:%M:%S %Y").to_string()
     }
 
     fn write(&self, time: Time, out: &mut String) {

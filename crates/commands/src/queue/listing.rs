@@ -8,9 +8,10 @@ use muster_wire::client::Client;
 use muster_wire::query::{Answer, Form, Query, Table};
 
 use super::clock::Clock;
+use super::document::Notation;
 use super::format::{Format, sort_keys};
-use super::table::{print_lines, print_table};
-use super::{NO_FEDERATION, NO_YAML, ask, check_clusters};
+use super::table::print_table;
+use super::{NO_FEDERATION, ask, check_clusters};
 use crate::cli::{self, Command, Error, Opt, Result, Source, Value, put, set, values};
 
 #[derive(Default)]
@@ -21,7 +22,7 @@ pub struct Listing {
     pub sort: Option<String>,
     pub long: bool,
     pub all: bool,
-    pub json: bool,
+    pub notation: Option<Notation>,
     no_header: bool,
     plain_sizes: bool,
     glossary: bool,
@@ -63,7 +64,7 @@ pub static OPTIONS: &[Opt<Listing>] = &[
     .short('i')
     .takes("SECONDS"),
     Opt::new("json", "print JSON in Slurm's schema", |o: &mut Listing, v| {
-        set(&mut o.json, super::json_schema(v.text()?)?)
+        Notation::Json.choose(&mut o.notation, v)
     })
     .may_take("SCHEMA"),
     Opt::new("clusters", "this cluster's name, or all", |o: &mut Listing, v| {
@@ -75,7 +76,10 @@ pub static OPTIONS: &[Opt<Listing>] = &[
     Opt::no_effect("federation", NO_FEDERATION).env(&["*_FEDERATION"]),
     Opt::no_effect("local", NO_FEDERATION).env(&["*_LOCAL"]),
     Opt::no_effect("verbose", "there is nothing more to tell").short('v'),
-    Opt::refused("yaml", NO_YAML).may_take("SCHEMA"),
+    Opt::new("yaml", "print the same as YAML", |o: &mut Listing, v| {
+        Notation::Yaml.choose(&mut o.notation, v)
+    })
+    .may_take("SCHEMA"),
 ];
 
 /// Fills in `options`, and returns the operands.
@@ -126,8 +130,8 @@ impl Listing {
             );
         }
         loop {
-            if self.json {
-                print_lines(&fetch(Form::Json)?, &Clock::new())?;
+            if let Some(notation) = self.notation {
+                notation.print_answer(&fetch(Form::Json)?)?;
             } else {
                 self.print(&fetch(Form::Table(self.table(subject)))?, subject)?;
             }

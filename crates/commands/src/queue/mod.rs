@@ -1,10 +1,12 @@
 //! The commands that show and change the queue and the machine.
 
 pub(crate) mod clock;
+pub(crate) mod document;
 mod format;
 mod listing;
 mod scancel;
 mod scontrol;
+mod sdiag;
 mod sinfo;
 pub(crate) mod squeue;
 pub(crate) mod table;
@@ -12,7 +14,7 @@ mod why;
 
 use muster_model::{JobRef, ParseError, Text};
 use muster_wire::client::{self, Client};
-use muster_wire::query::{Answer, JSON_SCHEMA, Query};
+use muster_wire::query::{Answer, Query};
 use muster_wire::request::{Failure, Reply, Request};
 
 pub use self::why::why;
@@ -23,18 +25,18 @@ pub const COMMANDS: &[(&str, crate::Main)] = &[
     ("sinfo", sinfo::main),
     ("scancel", scancel::main),
     ("scontrol", scontrol::main),
+    ("sdiag", sdiag::main),
 ];
 
 /// The reason given for every option that concerns other clusters.
 pub(crate) const NO_FEDERATION: &str = "a cluster stands alone";
-pub(crate) const NO_YAML: &str = "use --json";
-
 pub fn references() -> Vec<Reference> {
     vec![
         squeue::COMMAND.reference(),
         sinfo::COMMAND.reference(),
         scancel::COMMAND.reference(),
         scontrol::reference(),
+        sdiag::COMMAND.reference(),
     ]
 }
 
@@ -69,12 +71,9 @@ fn confirm_cluster(client: &mut Client, wanted: &[Text]) -> Result {
     if wanted.is_empty() { Ok(()) } else { check_clusters(wanted, &ask(client, Query::Cluster)?.cluster) }
 }
 
-/// The value of `--json`, which may name the one schema that there is.
-pub(crate) fn json_schema(schema: &str) -> Result<bool> {
-    match schema.trim_start_matches("data_parser/") {
-        "" | "latest" | JSON_SCHEMA => Ok(true),
-        _ => Err(Error::cause(format!("the only schema is {JSON_SCHEMA}"))),
-    }
+/// Without its domain.
+fn this_host() -> Result<Text> {
+    Ok(nix::unistd::gethostname()?.to_string_lossy().split('.').next().unwrap_or_default().into())
 }
 
 /// Reads `12,13_[1,5] 14.0`. The error has the item that is no job.

@@ -18,6 +18,9 @@ pub struct Options {
     reservations: bool,
 }
 
+const STATES: &str = "unknown down idle allocated mixed future drain drained draining no_respond reserved planned cloud \
+                      completing powering_down powered_down power_down powering_up fail maint reboot reboot^";
+
 type Row = Opt<Options>;
 
 pub static COMMAND: Command<Options> = Command {
@@ -52,6 +55,9 @@ static OPTIONS: &[Row] = &[
     })
     .short('t')
     .takes("STATES"),
+    Row::new("helpstate", "list the states", |_, _| {
+        cli::print(STATES.replace(' ', "\n") + "\n").and(Err(Error::silent(0)))
+    }),
     Row::new("dead", "only nodes that do not respond", |o, _| put(&mut o.filter.responding, false))
         .short('d'),
     Row::new("responding", "only nodes that respond", |o, _| put(&mut o.filter.responding, true)).short('r'),

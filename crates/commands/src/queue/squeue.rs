@@ -95,7 +95,10 @@ static OPTIONS: &[Row] = &[
         .takes("NAMES")
         .env(&["*_LICENSES"]),
     Row::new("nodelist", "only jobs on these nodes", |o, v| {
-        put(&mut o.filter.selection.nodes, v.text()?.into())
+        put(
+            &mut o.filter.selection.nodes,
+            if v == "localhost" { super::this_host()? } else { v.text()?.into() },
+        )
     })
     .short('w')
     .aliases(&["nodes"])
@@ -149,14 +152,14 @@ impl Options {
 
     fn show(mut self) -> Result {
         if self.list_states {
-            let lines = JobState::all().map(|state| format!("{:4}{}\n", state.code(), state.name()));
+            let lines = JobState::all().map(|state| state.name().to_lowercase() + "\n");
             return cli::print(lines.collect::<String>());
         }
         if self.start && self.filter.selection.states.is_empty() {
             self.filter.selection.states.push(JobState::Pending);
         }
         self.filter.all = self.listing.all;
-        self.filter.expand_paths |= self.listing.json;
+        self.filter.expand_paths |= self.listing.notation.is_some();
         self.filter.task_list_bytes = task_list_bytes();
         let kind = if self.steps { Query::Steps } else { Query::Jobs };
         self.listing.show(&Subject {

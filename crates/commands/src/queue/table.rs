@@ -3,11 +3,12 @@
 use muster_wire::query::{Answer, Cell};
 
 use super::clock::Clock;
+use super::document::Notation;
 use super::format::{Column, Format};
 use crate::cli::{Result, print};
 
 /// As much as a pipe holds.
-const FLUSH_AT: usize = 64 << 10;
+pub const FLUSH_AT: usize = 64 << 10;
 const BLANKS: &str = "                                ";
 
 pub fn print_table(answer: &Answer, format: &Format, header: bool, clock: &Clock) -> Result {
@@ -16,6 +17,9 @@ pub fn print_table(answer: &Answer, format: &Format, header: bool, clock: &Clock
 
 /// One line or more for each cell.
 pub fn print_lines(answer: &Answer, clock: &Clock) -> Result {
+    if answer.stencil.is_some() {
+        return Notation::Json.print_answer(answer);
+    }
     let mut out = String::new();
     for cell in answer.cells.iter() {
         clock.spell(cell, &mut out);

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 
-use muster_model::{Inheritance, ResourceLimit};
+use muster_model::{Inheritance, OpenMode, ResourceLimit};
 use muster_wire::request::MOST_ENVIRONMENT_BYTES;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{Mode, umask};
@@ -152,6 +152,11 @@ impl JobOptions {
         let has_parent = std::env::var_os("SLURM_JOB_ID").is_some();
         let hint = HINTS.iter().find(|&&(_, hint)| Some(hint) == self.hint).map(|&(word, _)| word);
         for (name, value) in [
+            (
+                "SLURM_OPEN_MODE",
+                self.streams.open_mode.map(|mode| if mode == OpenMode::Append { "a" } else { "t" }),
+            ),
+            ("SLURM_NETWORK", self.labels.network.as_deref()),
             ("SLURM_MEM_BIND", defaults.mem_bind.as_deref()),
             ("SLURM_GPU_BIND", defaults.gpu_bind.as_deref()),
             ("SLURM_TRES_BIND", defaults.tres_bind.as_deref()),

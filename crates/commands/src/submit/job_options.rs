@@ -15,7 +15,7 @@ type Opt = cli::Opt<JobOptions>;
 
 const NO_BURST_BUFFERS: &str = "there are no burst buffers: copy the files in the job";
 const NO_CONTAINERS: &str = "start the container's runtime from the job";
-const OWN_IDENTITY: &str = "a job runs as whoever submits it: use sudo, runuser or sg";
+const OWN_IDENTITY: &str = "only sbatch takes it: use sudo, runuser or sg";
 
 /// For `sbatch`, `salloc` and `srun`.
 pub static JOB_OPTIONS: &[Opt] = &[
@@ -113,7 +113,8 @@ pub static JOB_OPTIONS: &[Opt] = &[
     Opt::no_effect("delay-boot", "nodes are never rebooted for their features")
         .takes("MINUTES")
         .env(&["*_DELAY_BOOT"]),
-    Opt::no_effect("extra", "it is not kept: use --comment").takes("TEXT"),
+    Opt::new("extra", "any text to keep with the job", |o, v| set(&mut o.labels.extra, label(v)?))
+        .takes("TEXT"),
     Opt::no_effect("stepmgr", "the controller manages all steps"),
     Opt::refused("bb", NO_BURST_BUFFERS).takes("SPEC").env(&["*_BURST_BUFFER"]),
     Opt::refused("bbf", NO_BURST_BUFFERS).takes("FILE"),
@@ -130,8 +131,6 @@ pub static JOB_OPTIONS: &[Opt] = &[
     Opt::refused("mcs-label", "there are no security categories: use --exclusive=user").takes("LABEL"),
     Opt::refused("priority", "a priority cannot be set outright: use --nice").takes("N"),
     Opt::refused("reboot", "nodes are not rebooted for a job"),
-    Opt::refused("uid", OWN_IDENTITY).takes("USER"),
-    Opt::refused("gid", OWN_IDENTITY).takes("GROUP"),
 ];
 
 /// For `sbatch` and `srun`, which start processes on the nodes.
@@ -175,6 +174,8 @@ pub static ATTENDED_OPTIONS: &[Opt] = &[
         .short('I')
         .may_take("SECONDS")
         .env(&["*_IMMEDIATE"]),
+    Opt::refused("uid", OWN_IDENTITY).takes("USER"),
+    Opt::refused("gid", OWN_IDENTITY).takes("GROUP"),
     Opt::refused("x11", "displays are not forwarded: use ssh -X to the node").may_take("NODES"),
 ];
 

@@ -197,6 +197,15 @@ impl JobOptions {
         Ok(())
     }
 
+    /// Remembers the items of a list that have no count, so that they are shown as they were written.
+    pub(super) fn note_uncounted(&mut self, list: &str) {
+        let has_count =
+            |item: &str| item.rsplit([':', '=', '*']).next().is_some_and(|last| last.parse::<u64>().is_ok());
+        let bare =
+            cli::values::items(list).filter(|item| !has_count(item) && !item.eq_ignore_ascii_case("none"));
+        self.labels.uncounted.extend(bare.map(Text::from));
+    }
+
     /// A command reaches one cluster, so `-M` can only confirm that it is a wanted one.
     fn check_clusters(&self) -> Result {
         let names = |name: &str| self.clusters.iter().any(|wanted| wanted.eq_ignore_ascii_case(name));

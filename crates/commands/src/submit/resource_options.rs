@@ -10,6 +10,8 @@ use crate::cli::{self, Value, put, set};
 
 type Opt = cli::Opt<JobOptions>;
 
+const SPECIAL_CORES: &str = "only CoreSpecCount in slurm.conf sets cores aside";
+
 pub static RESOURCE_OPTIONS: &[Opt] = &[
     Opt::new("nodes", "nodes; a range gets as many as can start", |o, v| {
         put(&mut o.resources.nodes, values::node_range(v)?)
@@ -94,7 +96,7 @@ pub static RESOURCE_OPTIONS: &[Opt] = &[
     .takes("SIZE")
     .env(&["*_MEM_PER_NODE"]),
     Opt::new("mem-per-cpu", "memory for each CPU", |o, v| {
-        put(&mut o.resources.memory, Memory::PerCpu(v.read(size)?))
+        put(&mut o.resources.memory, values::per_cpu(v.read(size)?))
     })
     .takes("SIZE")
     .env(&["*_MEM_PER_CPU"]),
@@ -140,6 +142,7 @@ pub static RESOURCE_OPTIONS: &[Opt] = &[
         .takes("LIST")
         .env(&["*_TRES_PER_TASK"]),
     Opt::new("licenses", "licences, as NAME[:COUNT]", |o, v| {
+        o.note_uncounted(v.text()?);
         set(&mut o.resources.licenses, v.read(licenses)?)
     })
     .short('L')
@@ -154,13 +157,13 @@ pub static RESOURCE_OPTIONS: &[Opt] = &[
     })
     .short('s'),
     Opt::new("constraint", "only nodes with these features", |o, v| {
-        set(&mut o.resources.constraint, label(v)?)
+        set(&mut o.resources.constraint, values::features(v)?)
     })
     .short('C')
     .takes("FEATURES")
     .env(&["*_CONSTRAINT"]),
     Opt::new("prefer", "features to try before those of --constraint", |o, v| {
-        set(&mut o.resources.prefer, label(v)?)
+        set(&mut o.resources.prefer, values::features(v)?)
     })
     .takes("FEATURES"),
     Opt::new("nodelist", "nodes that have to be included; with a slash, a file of them", |o, v| {
@@ -227,17 +230,14 @@ pub static RESOURCE_OPTIONS: &[Opt] = &[
         .takes("SPEED")
         .env(&["srun:SLURM_CPU_FREQ_REQ"]),
     Opt::no_effect("gpu-freq", "the frequency of GPUs is left as it is").takes("SPEED").env(&["*_GPU_FREQ"]),
-    Opt::no_effect("network", "the interconnect is not set up for each job")
-        .takes("SETTINGS")
-        .env(&["*_NETWORK"]),
+    Opt::new("network", "settings that hooks and MPI libraries read from SLURM_NETWORK", |o, v| {
+        set(&mut o.labels.network, label(v)?)
+    })
+    .takes("SETTINGS")
+    .env(&["*_NETWORK"]),
     Opt::no_effect("resv-ports", "MPI start-up needs no reserved ports")
         .may_take("N")
         .env(&["srun:SLURM_RESV_PORTS"]),
-    Opt::refused("core-spec", "only CoreSpecCount in slurm.conf sets cores aside")
-        .short('S')
-        .takes("N")
-        .env(&["*_CORE_SPEC"]),
-    Opt::refused("thread-spec", "only CoreSpecCount in slurm.conf sets cores aside")
-        .takes("N")
-        .env(&["*_THREAD_SPEC"]),
+    Opt::no_effect("core-spec", SPECIAL_CORES).short('S').takes("N").env(&["*_CORE_SPEC"]),
+    Opt::no_effect("thread-spec", SPECIAL_CORES).takes("N").env(&["*_THREAD_SPEC"]),
 ];

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use muster_model::{ArraySpec, JobKind, Streams};
 use muster_wire::client::Client;
 use muster_wire::request::Submitted;
+use nix::unistd::{Gid, User};
 
 use super::directives::Directives;
 use super::script::{self, Script};
@@ -16,7 +17,7 @@ use super::{
     estimate, resolve_conflicts, show_settings, submit, wait,
 };
 use crate::cli::values::yes_or_no;
-use crate::cli::{self, Command, Error, Operands, Part, Result, Setting, Value, put, set};
+use crate::cli::{self, Command, Error, Operands, Part, Result, Setting, Value, identity, put, set};
 
 const NAME: &str = "sbatch";
 const FAILED: &str = "Batch job submission failed";
@@ -29,6 +30,8 @@ pub struct Sbatch {
     wrap: Option<OsString>,
     parsable: bool,
     wait: bool,
+    user: Option<User>,
+    group: Option<Gid>,
 }
 
 static OPTIONS: &[Opt] = &[
@@ -65,6 +68,12 @@ static OPTIONS: &[Opt] = &[
         .env(&["*_GET_USER_ENV"]),
     // It decides which settings there are, so it is acted on before any is applied.
     Opt::new("ignore-pbs", "pass over #PBS and #BSUB lines", |_, _| Ok(())).env(&["*_IGNORE_PBS"]),
+    Opt::new("uid", "for root: submit as this user", |o, v| put(&mut o.user, identity::user(v.text()?)?))
+        .takes("USER"),
+    Opt::new("gid", "for root: submit with this group", |o, v| {
+        put(&mut o.group, identity::group(v.text()?)?)
+    })
+    .takes("GROUP"),
     Opt::refused("batch", "the script runs on the job's first node").takes("FEATURES").env(&["*_BATCH"]),
 ];
 
@@ -164,6 +173,7 @@ impl Sbatch {
 
     fn submit(&self, work: Work) -> Result<ExitCode> {
         let spec = self.options.spec(JobKind::Batch, &work.default_name, &work.command)?;
+        identity::assume(self.user.as_ref(), self.group)?;
         if self.options.test_only {
             return estimate(NAME, spec);
         }

@@ -139,7 +139,7 @@ fn any_other_mistake_is_refused_with_its_line_and_the_remedy() {
         ("--exclusive user", "--exclusive=user"),
         ("--job-name=\"open", "close the quote"),
         ("hetjob", "Heterogeneous"),
-        ("--uid=0", "--uid is not supported"),
+        ("--bb=x", "--bb is not supported"),
     ];
     for (typed, remedy) in cases {
         let error = job(&format!("\n#SBATCH {typed}"), &[], "").unwrap_err().to_string();

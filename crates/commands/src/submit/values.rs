@@ -6,8 +6,8 @@ use std::io::{self, Read};
 
 use muster_model::binding::{Binding, Kind};
 use muster_model::{
-    Bytes, CpuOrder, Distribution, GresBinding, GresScope, MiB, NodeOrder, NodeRange, ParseError, Resources,
-    Sharing, Text, hostlist,
+    Bytes, CpuOrder, Distribution, GresBinding, GresScope, Memory, MiB, NodeOrder, NodeRange, ParseError,
+    Resources, Sharing, Text, hostlist,
 };
 
 use super::JobOptions;
@@ -73,6 +73,16 @@ pub fn size(text: &str) -> Parsed<MiB> {
         Some(size) => ParseError(format!("{text:?} is not a whole number of its unit: write {size}")),
         None => error,
     })
+}
+
+/// Zero asks for all of a node's memory, however it is written.
+pub fn per_cpu(size: MiB) -> Memory {
+    if size.0 == 0 { Memory::PerNode(size) } else { Memory::PerCpu(size) }
+}
+
+/// A comma means "and", and is shown as one.
+pub fn features(value: &OsStr) -> Result<Option<Text>> {
+    Ok(label(value)?.map(|text| text.replace(',', "&").into()))
 }
 
 pub fn exclusive(text: &str) -> Parsed<Sharing> {
@@ -195,6 +205,7 @@ pub fn gres(options: &mut JobOptions, value: &OsStr) -> Result {
     if value == "help" {
         return Err(Error::cause("write NAME[:KIND][:COUNT]; \"sinfo -o %G\" lists what the nodes have"));
     }
+    options.note_uncounted(value.text()?);
     let requests = value.read(|text| values::gres(text, GresScope::Node));
     options.request_gres("gres", requests.map_err(|error| reworded(error, INVALID_GRES))?)
 }

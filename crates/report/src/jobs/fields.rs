@@ -3,7 +3,7 @@
 use muster_model::variables::batch_output;
 use muster_model::{Exit, JobKind, MailType, Time};
 
-use super::{JobRow, request_fields};
+use super::{JobRow, json_fields, request_fields};
 use crate::field::{Field, Kind};
 use crate::json;
 use crate::value::{Style, Value};
@@ -35,11 +35,13 @@ JobId={JobID}[ ArrayJobId={ArrayID} ArrayTaskId={ArrayTaskID}][ ArrayTaskThrottl
    Features={Feature} DelayBoot=00:00:00[
    Prefer={Prefer}][
    Reservation={Reservation}]
-   OverSubscribe={OverSubscribe} Contiguous={Contiguous} Licenses={Licenses} Network=(null)
+   OverSubscribe={OverSubscribe} Contiguous={Contiguous} Licenses={Licenses} Network={Network}
    Command={Command}
    WorkDir={WorkDir}[
+   AdminComment={admin_comment} ][
    SystemComment={system_comment} ][
    Comment={Comment} ][
+   Extra={Extra} ][
    StdErr={ErrorFile}
    StdIn={StdIn}
    StdOut={StdOut}][
@@ -56,7 +58,9 @@ JobId={JobID}[ ArrayJobId={ArrayID} ArrayTaskId={ArrayTaskID}][ ArrayTaskThrottl
    ";
 
 pub fn kind<'a>() -> Kind<'a, JobRow<'a>> {
-    let tables = const { &[identity(), progress(), files(), request_fields::fields(), unused()] };
+    let tables = const {
+        &[identity(), progress(), files(), request_fields::fields(), json_fields::fields(), unused()]
+    };
     Kind { noun: "job", tables, style: Style::Queue, record: RECORD, spaced: true, json: &json::JOBS }
 }
 
@@ -81,6 +85,9 @@ const fn identity<'a>() -> &'a [JobField<'a>] {
         JobField::new("QOS", "QOS", "quality of service", |r| (&r.job.spec.labels.qos).into()).letter('q'),
         JobField::new("WCKey", "WCKEY", "wckey", |r| (&r.job.spec.labels.wckey).into()).letter('w'),
         JobField::new("Comment", "COMMENT", "owner's comment", |r| (&r.job.spec.labels.comment).into()).letter('k'),
+        JobField::new("admin_comment", "ADMIN_COMMENT", "admin's comment", |r| (&r.job.spec.labels.admin_comment).into()),
+        JobField::extra("Extra", "--extra", |r| (&r.job.spec.labels.extra).into()),
+        JobField::new("Network", "NETWORK", "--network", |r| (&r.job.spec.labels.network).into()),
         JobField::new("Reservation", "RESERVATION", "reservation", |r| (&r.job.spec.labels.reservation).into()).letter('v'),
         JobField::new("AllocNodes", "ALLOC_NODES", "host that submitted it", |r| (&r.job.spec.origin.host).into()),
         JobField::new("AllocSID", "ALLOC_SID", "session that submitted it", |r| r.job.spec.origin.session.into()),
@@ -143,7 +150,6 @@ const fn files<'a>() -> &'a [JobField<'a>] {
 const fn unused<'a>() -> &'a [JobField<'a>] {
     const {
         &[
-            JobField::unused("admin_comment", "ADMIN_COMMENT", "(null)"),
             JobField::unused("AssocID", "ASSOC_ID", "0"),
             JobField::unused("BoardsPerNode", "BOARDS_PER_NODE", "0"),
             JobField::unused("BurstBuffer", "BURST_BUFFER", "(null)"),
@@ -157,7 +163,6 @@ const fn unused<'a>() -> &'a [JobField<'a>] {
             JobField::unused("HetJobIDSet", "HET_JOB_ID_SET", "N/A"),
             JobField::unused("HetJobOffset", "HET_JOB_OFFSET", "N/A"),
             JobField::unused("MCSLabel", "MCSLABEL", "(null)"),
-            JobField::unused("Network", "NETWORK", "(null)"),
             JobField::unused("NTPerBoard", "NTASKS_PER_BOARD", "0"),
             JobField::unused("Origin", "ORIGIN", "NA"),
             JobField::unused("OriginRaw", "ORIGIN_RAW", "NA"),

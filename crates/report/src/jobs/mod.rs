@@ -2,6 +2,7 @@
 
 mod fields;
 mod filter;
+mod json_fields;
 mod request_fields;
 mod row;
 mod step_fields;

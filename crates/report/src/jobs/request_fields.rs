@@ -1,6 +1,6 @@
 //! The fields of a job: what it asks for, and what it was given.
 
-use muster_model::{GresBinding, GresScope, Memory, MiB};
+use muster_model::{GresBinding, GresScope, Memory, MiB, hostlist};
 
 use super::JobRow;
 use super::fields::JobField;
@@ -16,7 +16,7 @@ pub const fn fields<'a>() -> &'a [JobField<'a>] {
         JobField::new("NumCPUs", "CPUS", "CPUs", |r| r.sizes().cpus.into()).letter('C'),
         JobField::new("MaxCPUs", "MAX_CPUS", "CPUs", |r| r.sizes().cpus.into()),
         JobField::new("NumTasks", "TASKS", "tasks", |r| r.sizes().tasks.into()),
-        JobField::new("cpus-per-task", "CPUS_PER_TASK", "--cpus-per-task", |r| r.asked().cpus_per_task.unwrap_or(1).into()),
+        JobField::new("cpus-per-task", "CPUS_PER_TASK", "--cpus-per-task", |r| r.asked().cpus_per_task.unwrap_or(1).into()).alias("CPUsPerTask"),
         JobField::new("MinCpus", "MIN_CPUS", "fewest CPUs on a node", |r| r.least_cpus_per_node().into()).letter('c'),
         JobField::new("MinMemory", "MIN_MEMORY", "memory for each node, CPU or GPU", |r| memory(r).1.into()).letter('m'),
         JobField::extra("MinMemoryNode", "memory for each node", |r| memory_per(r, Memory::PerNode)),
@@ -42,6 +42,7 @@ pub const fn fields<'a>() -> &'a [JobField<'a>] {
         JobField::new("Wait4Switch", "WAIT4SWITCH", "how long it waits for that", switch_wait).or("0:00"),
         JobField::extra("Flags", "further options", flags),
         JobField::new("tres-alloc", "TRES_ALLOC", "what it has, or else asks for", |r| r.sizes().tres()),
+        JobField::extra("Billing", "what it is charged for each second", |r| r.allocation().map(|_| r.sizes().cpus).into()),
         JobField::extra("tres-req", "what it asks for", |r| r.requested().tres()),
         JobField::extra("AllocTRES", "what it has", |r| r.allocation().map(|_| r.sizes().tres()).into()),
         JobField::new("tres-per-job", "TRES_PER_JOB", "--gpus", |r| gres(r, GresScope::Job)).or("N/A"),
@@ -57,8 +58,7 @@ pub const fn fields<'a>() -> &'a [JobField<'a>] {
 }
 
 fn most_nodes<'r>(row: &'r JobRow) -> Value<'r> {
-    let open = row.asked().nodes.filter(|_| row.job.is_pending());
-    open.map_or(0, |range| range.max).max(row.sizes().nodes).into()
+    row.most_nodes().unwrap_or(0).max(row.sizes().nodes).into()
 }
 
 fn memory(row: &JobRow) -> (Memory, MiB) {
@@ -89,11 +89,20 @@ fn sockets_cores_threads<'r>(row: &'r JobRow) -> Value<'r> {
 }
 
 fn host_list(list: &Option<muster_model::Text>) -> Value<'_> {
-    list.as_deref().map(|list| Value::Hosts(list.into())).into()
+    let Some(list) = list else { return Value::Missing };
+    let Ok(mut names) = hostlist::expand(list) else { return Value::Hosts(list.as_str().into()) };
+    names.sort_by(|a, b| hostlist::natural_order(a, b));
+    names.dedup();
+    Value::Hosts(hostlist::compress(names.iter().map(|name| name.as_str())).into())
 }
 
 fn licenses<'r>(row: &'r JobRow) -> Value<'r> {
-    Value::list(row.asked().licenses.iter().map(|license| format!("{}:{}", license.name, license.count)))
+    Value::list(
+        row.asked()
+            .licenses
+            .iter()
+            .map(|license| row.job.spec.labels.counted(&license.name, license.count.into())),
+    )
 }
 
 fn switch_wait<'r>(row: &'r JobRow) -> Value<'r> {
@@ -115,12 +124,12 @@ fn flags<'r>(row: &'r JobRow) -> Value<'r> {
 }
 
 fn gres(row: &JobRow, per: GresScope) -> Value<'static> {
-    Value::list(tres::requested(&row.asked().gres, per))
+    Value::list(tres::requested(&row.job.spec, per))
 }
 
 fn per_task<'r>(row: &'r JobRow) -> Value<'r> {
     let cpus = row.asked().cpus_per_task.map(|cpus| format!("cpu={cpus}"));
-    Value::list(cpus.into_iter().chain(tres::requested(&row.asked().gres, GresScope::Task)))
+    Value::list(cpus.into_iter().chain(tres::requested(&row.job.spec, GresScope::Task)))
 }
 
 fn per_gpu(amount: Option<u64>) -> Value<'static> {

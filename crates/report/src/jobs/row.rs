@@ -17,12 +17,14 @@ use crate::tres::{self, Tres};
 use crate::value::Value;
 use crate::view::View;
 
+/// A request, its first partition and whether it is held. Equal requests are one value in memory, so there are few.
+type RequestKey<'a> = (*const Resources, Option<&'a Text>, bool);
+
 /// What the rows of one query share.
 pub struct Scope<'a> {
     pub view: View<'a>,
     pub filter: &'a JobFilter,
-    /// By request and first partition. Equal requests are one value in memory, so there are few.
-    requests: RefCell<HashMap<(*const Resources, Option<&'a Text>), Sizes>>,
+    requests: RefCell<HashMap<RequestKey<'a>, Sizes>>,
 }
 
 #[derive(Clone)]
@@ -131,11 +133,10 @@ impl<'a> JobRow<'a> {
     pub fn task_list(&self) -> Option<String> {
         let tasks = self.task_set()?;
         // Slurm spells out a short range with a stride.
-        let mut list = if tasks.len() <= 10 {
-            tasks.iter().collect::<IndexSet>().to_string()
-        } else {
-            tasks.to_string()
-        };
+        let is_short = tasks.len() <= 5
+            || tasks.last().zip(tasks.first()).is_some_and(|(last, first)| last - first <= 10);
+        let mut list =
+            if is_short { tasks.iter().collect::<IndexSet>().to_string() } else { tasks.to_string() };
         let most = self.scope.filter.task_list_bytes as usize;
         if most > 0 && list.len() >= most {
             list.truncate(most.saturating_sub(4));
@@ -210,45 +211,82 @@ impl<'a> JobRow<'a> {
     }
 
     pub fn requested(&self) -> Sizes {
-        let key = (std::ptr::from_ref(self.asked()), self.job.spec.partitions.first());
-        *self.scope.requests.borrow_mut().entry(key).or_insert_with(|| self.work_out_request())
+        let is_held = self.job.hold.is_some();
+        let key = (std::ptr::from_ref(self.asked()), self.job.spec.partitions.first(), is_held);
+        *self.scope.requests.borrow_mut().entry(key).or_insert_with(|| self.work_out_request(is_held))
     }
 
-    /// A request that no partition can take any longer is shown as it was written.
-    fn work_out_request(&self) -> Sizes {
-        if let Some(shape) = self.view().snapshot.shape(self.job) {
-            let totals = shape.request_totals();
-            let (nodes, tasks, cpus) = (totals.nodes, totals.tasks, totals.cpus);
-            return Sizes {
-                nodes,
-                tasks,
-                cpus,
-                memory: totals.memory,
-                memory_request: totals.memory_request,
-            };
+    /// A job that the planner has shows what it would get on the empty machine, and any other what it wrote.
+    fn work_out_request(&self, is_held: bool) -> Sizes {
+        let Some(totals) = self.view().snapshot.shape(self.job).map(|shape| shape.request_totals()) else {
+            return self.as_written(0);
+        };
+        let (nodes, tasks, cpus) = (totals.nodes, totals.tasks, totals.cpus);
+        let planned =
+            Sizes { nodes, tasks, cpus, memory: totals.memory, memory_request: totals.memory_request };
+        if !is_held {
+            return planned;
         }
+        let gpus =
+            totals.gres.iter().filter(|share| &*share.name == "gpu").map(|share| share.count).sum::<u64>();
+        let written = self.as_written(gpus.try_into().unwrap_or(u32::MAX));
+        let memory = match planned.memory_request {
+            Some(Memory::PerCpu(each)) if each.0 > 0 => MiB(each.0.saturating_mul(written.cpus.into())),
+            Some(Memory::PerNode(each)) if each.0 > 0 => MiB(each.0.saturating_mul(written.nodes.into())),
+            _ => planned.memory,
+        };
+        Sizes { memory, memory_request: planned.memory_request, ..written }
+    }
+
+    /// The fewest nodes are those that its CPUs would fill if all were as large as the partition's largest.
+    fn as_written(&self, gpus: u32) -> Sizes {
+        let (asked, config) = (self.asked(), self.view().config);
+        let named =
+            asked.required_nodes.as_ref().and_then(|list| hostlist::expand(list).ok()).unwrap_or_default();
+        let least = asked.nodes.map_or(1, |range| range.min).max(HashSet::from_iter(named).len() as u32);
+        let for_gpus = |each: Option<u32>| each.map(|each| each.saturating_mul(gpus)).filter(|&all| all > 0);
+        let each_node = least.saturating_mul(asked.tasks_per_node.unwrap_or(1));
+        let tasks = asked.tasks.or(for_gpus(asked.tasks_per_gpu)).unwrap_or(each_node);
+        let for_tasks =
+            if asked.overcommit { least } else { tasks }.saturating_mul(asked.cpus_per_task.unwrap_or(1));
+        let cpus = for_tasks.max(for_gpus(asked.cpus_per_gpu).unwrap_or(0));
+        let own = self.job.spec.partitions.iter().filter_map(|name| config.partition(name));
+        let largest = own.flat_map(|it| &it.nodes).map(|&node| config.nodes[node].hardware.cpus).max();
+        let filled = [(cpus, largest), (tasks, asked.tasks_per_node)]
+            .map(|(all, each)| all.div_ceil(each.unwrap_or(all).max(1)));
+        Sizes {
+            nodes: filled.into_iter().fold(least, u32::max),
+            tasks,
+            cpus,
+            memory: MiB(0),
+            memory_request: asked.memory,
+        }
+    }
+
+    /// While it waits, if Slurm shows a range: for a job that gave one, or is held and may take any node.
+    pub fn most_nodes(&self) -> Option<u32> {
         let asked = self.asked();
-        let nodes = asked.nodes.map_or(1, |range| range.min);
-        let tasks = asked.tasks.unwrap_or(nodes.saturating_mul(asked.tasks_per_node.unwrap_or(1)));
-        let cpus = tasks.saturating_mul(asked.cpus_per_task.unwrap_or(1));
-        Sizes { nodes, tasks, cpus, memory: MiB(0), memory_request: asked.memory }
+        let is_shaped =
+            asked.tasks_per_node.or(asked.tasks_per_core).is_some() || asked.cpus_per_task > Some(1);
+        let most = match asked.nodes {
+            _ if !self.job.is_pending() => return None,
+            Some(range) => range.max.min(asked.tasks.unwrap_or(u32::MAX)),
+            None if asked.spread => asked.tasks?,
+            None => (self.job.hold.is_some() && !is_shaped).then_some(0)?,
+        };
+        Some(most.max(self.sizes().nodes))
+    }
+
+    /// `2` or `2-4`.
+    pub fn node_range(&self) -> Value<'static> {
+        let nodes = self.sizes().nodes;
+        self.most_nodes().map_or(nodes.into(), |most| format!("{nodes}-{most}").into())
     }
 
     pub fn least_cpus_per_node(&self) -> u32 {
         let asked = self.asked();
         let for_tasks = asked.cpus_per_task.unwrap_or(1).saturating_mul(asked.tasks_per_node.unwrap_or(1));
         for_tasks.max(asked.min_cpus_per_node.unwrap_or(1))
-    }
-
-    /// `2`, or `2-4` where Slurm prints a range: for a waiting job that gave a number, or is held and may take any.
-    pub fn node_range(&self) -> Value<'static> {
-        let nodes = self.sizes().nodes;
-        let asked = self.asked();
-        let shaped = asked.tasks_per_node.or(asked.tasks_per_core).or(asked.tasks.and(asked.cpus_per_task));
-        let is_open = self.job.hold.is_some() && shaped.is_none();
-        let most = asked.nodes.map(|range| range.max).or(is_open.then_some(nodes));
-        most.filter(|_| self.job.is_pending())
-            .map_or(nodes.into(), |most| format!("{nodes}-{}", most.max(nodes)).into())
     }
 
     pub fn sharing(&self) -> &'static str {
@@ -361,11 +399,11 @@ impl<'a> JobRow<'a> {
     }
 }
 
-/// Doubles the `%` of `%J` and `%n`, so that they come out as they were written. A backslash does that already.
+/// Doubles the `%` of `%J`, `%n`, `%s` and `%t`, so that they come out as they were written. A backslash does that already.
 fn sparing_steps(pattern: &[u8]) -> Vec<u8> {
     let (mut spared, mut in_field) = (Vec::new(), false);
     for &byte in pattern {
-        if in_field && matches!(byte, b'J' | b'n') && !pattern.contains(&b'\\') {
+        if in_field && matches!(byte, b'J' | b'n' | b's' | b't') && !pattern.contains(&b'\\') {
             spared.push(b'%');
         }
         in_field = byte == b'%' && !in_field;

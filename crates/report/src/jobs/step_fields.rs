@@ -21,7 +21,8 @@ StepId={StepID} UserId={UserID} StartTime={StartTime} TimeLimit={TimeLimit}
    Nodes={NumNodes} CPUs={NumCPUs} Tasks={NumTasks} Name={StepName} Network=(null)
    TRES={tres-alloc}
    ResvPorts=(null)
-   CPUFreqReq=Default";
+   CPUFreqReq=Default[ Dist={DistText}]
+   SrunHost:Pid=(null):0";
 
 #[rustfmt::skip]
 pub fn kind<'a>() -> Kind<'a, StepRow<'a>> {
@@ -30,6 +31,9 @@ pub fn kind<'a>() -> Kind<'a, StepRow<'a>> {
         StepField::new("JobID", "JOB_ID", "id of its job's record", |r| r.job.job.id.into()),
         StepField::new("ArrayJobID", "ARRAY_JOB_ID", "id of its array", |r| r.job.task().map(|_| r.job.job.family()).into()).or("0"),
         StepField::new("ArrayTaskID", "ARRAY_TASK_ID", "array index", |r| r.job.task().into()).or("N/A"),
+        StepField::extra("TaskNumber", "array index, as in JSON", |r| r.job.task().unwrap_or(u32::MAX - 1).into()),
+        StepField::extra("Dist", "how its tasks were dealt to nodes", |r| r.distribution().into()),
+        StepField::extra("DistText", "the same, for a numbered step", |r| Some(r.distribution()).filter(|&it| it != "Unknown").into()),
         StepField::new("StepName", "NAME", "name", |r| (&r.step.name).into()).letter('j').alias("Name"),
         StepField::new("StepState", "STATE", "state", |r| r.state().into()),
         StepField::new("UserName", "USER", "owner", |r| (&r.job.job.owner.user).into()).letter('u'),
@@ -71,6 +75,15 @@ impl StepRow<'_> {
     fn rank(&self) -> Value<'static> {
         let step = if let StepId::Numbered(number) = self.step.id { number } else { u32::MAX };
         format!("{:010}{:010}{step:010}", self.job.job.family().0, self.job.task().unwrap_or(0)).into()
+    }
+
+    fn distribution(&self) -> &'static str {
+        let mut ranks = self.step.layout.nodes.iter().flat_map(|part| part.ranks.iter());
+        match self.step.id {
+            StepId::Numbered(_) if (0..).zip(&mut ranks).all(|(next, &rank)| next == rank) => "Block",
+            StepId::Numbered(_) => "Cyclic",
+            _ => "Unknown",
+        }
     }
 
     fn state(&self) -> &'static str {

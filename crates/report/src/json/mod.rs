@@ -1,18 +1,25 @@
-//! Rows as JSON, in the schema of Slurm's `--json`.
+//! Rows as JSON, in the schema and the layout of Slurm's `--json`.
+//!
+//! Most of such a text is the same for every row. That part is sent once, as a [`Stencil`], and each row is only
+//! the cells that fill its holes.
 
-mod schemas;
+pub mod encode;
+mod job_schemas;
+mod node_schemas;
 
-use muster_model::Exit;
-use muster_wire::query::{Cells, JSON_SCHEMA};
+use muster_wire::query::{Answer, Cells, Stencil, json_envelope};
 use serde_json::{Value as Json, json};
 
-pub use self::schemas::*;
+pub use self::encode::{As, write_ascii};
+pub use self::job_schemas::*;
+pub use self::node_schemas::*;
 use crate::Result;
-use crate::field::Kind;
-use crate::settings::slurm_release;
+use crate::field::{Getter, Kind};
 use crate::table::check_size;
-use crate::value::Value;
 use crate::view::View;
+
+/// How deep the members of a row are: in the document, in its list, in the row.
+const ROW_DEPTH: usize = 3;
 
 pub struct Schema {
     /// The name of the list of rows.
@@ -21,152 +28,93 @@ pub struct Schema {
     pub groups: &'static [(&'static str, &'static [Member])],
 }
 
-/// A path with dots between its names, the field that fills it, and how.
+/// A path with dots between its names, the field that fills it, and how. A constant names no field.
 pub type Member = (&'static str, &'static str, As);
 
-#[derive(Clone, Copy)]
-pub enum As {
-    /// Empty if it is missing.
-    Text,
-    /// Empty too if it is `ALL`.
-    Allowed,
-    /// Zero if it is missing. Of a range, the lowest.
-    Number,
-    Flag,
-    /// `{"set", "infinite", "number"}`.
-    Optional,
-    /// The same, with a missing number set to zero.
-    Always,
-    /// The same, with a missing number infinite.
-    Limit,
-    /// The same, for a length of time.
-    Minutes,
-    /// The items between these characters.
-    List(&'static [char]),
-    /// The names in a host list.
-    Names,
-    /// One number of a range or of several counts.
-    Part(usize),
-    OptionalPart(usize),
-    Exit,
-}
-
 impl Schema {
-    fn members(&self) -> impl Iterator<Item = (&'static str, Member)> {
-        self.groups.iter().flat_map(|&(prefix, members)| members.iter().map(move |&member| (prefix, member)))
+    fn members(&self) -> impl Iterator<Item = (Vec<&'static str>, &'static str, As)> {
+        self.groups.iter().flat_map(|&(prefix, members)| {
+            members.iter().map(move |&(path, field, how)| {
+                (prefix.split_terminator('.').chain(path.split('.')).collect(), field, how)
+            })
+        })
     }
 
     #[cfg(test)]
     pub fn field_names(&self) -> impl Iterator<Item = &'static str> {
-        self.members().map(|(_, (_, name, _))| name)
+        self.members().map(|(_, name, _)| name).filter(|name| !name.is_empty())
     }
 }
 
-/// Each row is turned into text at once, so that a deep queue is never a tree in memory.
-pub fn write<R>(view: View, kind: &Kind<R>, rows: &[R]) -> Result<Cells> {
-    let members = kind
-        .json
-        .members()
-        .filter_map(|(prefix, (path, name, how))| Some((prefix, path, kind.named(name)?, how)));
-    let members: Vec<_> = members.collect();
+pub fn write<R>(view: View, kind: &Kind<R>, rows: &[R]) -> Result {
+    let mut layout = Layout::of(kind);
     let mut cells = Cells::default();
-    cells.display(format_args!("{{\"{}\": [", kind.json.key));
-    for (position, row) in rows.iter().enumerate() {
-        let mut object = Json::Null;
-        for &(prefix, path, field, how) in &members {
-            let names = prefix.split_terminator('.').chain(path.split('.'));
-            *names.fold(&mut object, |parent, name| &mut parent[name]) = encode((field.get)(row), how);
-        }
-        cells.text(if position > 0 { "," } else { "" });
-        cells.new_line();
-        write_ascii(&object, &mut cells);
+    for row in rows {
+        layout.holes.iter().for_each(|&(get, how, depth)| how.fill(&get(row), depth, &mut cells));
         check_size(cells.size())?;
     }
-    cells.new_line();
-    cells.text("]");
-    for (key, value) in envelope(view) {
-        cells.display(format_args!(", \"{key}\": "));
-        write_ascii(&value, &mut cells);
-    }
-    cells.push("}");
-    Ok(cells)
-}
-
-/// Escapes in JSON's own way all that [`Cells`] would escape in another.
-pub fn write_ascii(value: &Json, cells: &mut Cells) {
-    for part in value.to_string().split_inclusive(|c: char| c > '~') {
-        let plain = part.trim_end_matches(|c: char| c > '~');
-        cells.text(plain);
-        part[plain.len()..].encode_utf16().for_each(|unit| cells.display(format_args!("\\u{unit:04x}")));
-    }
-}
-
-fn envelope(view: View) -> [(&'static str, Json); 4] {
-    let version: Vec<&str> = slurm_release().split('.').collect();
-    let meta = json!({
-        "plugin": { "data_parser": format!("data_parser/{JSON_SCHEMA}") },
-        "client": { "user": *view.asker.user, "group": *view.asker.group },
-        "slurm": {
-            "version": { "major": version[0], "minor": version[1], "micro": version[2] },
-            "release": slurm_release(),
-            "cluster": *view.config.cluster_name,
-        },
-    });
-    [
-        ("last_update", optional(Some(view.now.0), false)),
-        ("meta", meta),
-        ("errors", json!([])),
-        ("warnings", json!([])),
-    ]
-}
-
-fn encode(value: Value, how: As) -> Json {
-    let unlimited = value == Value::Unlimited;
-    match how {
-        As::Text => value.plain().into(),
-        As::Allowed => Some(value.plain()).filter(|list| list != "ALL").unwrap_or_default().into(),
-        As::Number => value.number(0).unwrap_or(0).into(),
-        As::Flag => value.number(0).is_some_and(|number| number != 0).into(),
-        As::Optional => optional(value.number(0), unlimited),
-        As::Always => optional(value.number(0).or(Some(0)), false),
-        As::Limit => optional(value.number(0), value.number(0).is_none()),
-        As::Minutes => optional(value.number(0).map(|seconds| seconds / 60), unlimited),
-        As::List(separators) => value.plain().split(separators).filter(|item| !item.is_empty()).collect(),
-        As::Names => muster_model::hostlist::expand(&value.plain())
-            .iter()
-            .flatten()
-            .map(|name| name.as_str())
-            .collect(),
-        As::Part(position) => value.number(position).unwrap_or(0).into(),
-        As::OptionalPart(position) => optional(value.number(position), false),
-        As::Exit => exit(if let Value::Exit(exit) = value { exit } else { Exit::SUCCESS }),
-    }
-}
-
-fn optional(number: Option<i64>, infinite: bool) -> Json {
-    json!({ "set": number.is_some(), "infinite": infinite, "number": number.unwrap_or(0) })
-}
-
-fn exit(exit: Exit) -> Json {
-    let (status, code, signal) = match exit {
-        Exit::Code(0) => ("SUCCESS", Some(0), None),
-        Exit::Code(code) => ("ERROR", Some(code.into()), None),
-        Exit::Signal(signal) => ("SIGNALED", None, Some(signal.into())),
+    let (opening, closing) = if rows.is_empty() { ("[", "]") } else { ("[\n", "\n  ]") };
+    let stencil = Stencil {
+        opening: format!("{{\n  \"{}\": {opening}", kind.json.key),
+        pieces: std::mem::take(&mut layout.text).split(encode::HOLE).map(String::from).collect(),
+        between: ",\n".into(),
+        closing: format!("{closing},{}\n", &ascii(&format!("{:#}", envelope(view, kind.json.key)))[1..]),
     };
-    json!({ "status": [status], "return_code": optional(code, false), "signal": { "id": optional(signal, false) } })
+    Ok(Answer { cells, stencil: Some(Box::new(stencil)), ..Answer::default() })
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The text of one row, and what fills its holes.
+struct Layout<R> {
+    text: String,
+    holes: Vec<(Getter<R>, As, usize)>,
+}
 
-    #[test]
-    fn any_text_comes_back_from_the_cells_as_it_was() {
-        let value = json!({ "name": "a\n\"\\\x1b\x7f\u{9b}é\u{202e}😀" });
-        let mut cells = Cells::default();
-        write_ascii(&value, &mut cells);
-        cells.end();
-        let text = cells.iter().next().unwrap().plain().unwrap();
-        assert_eq!(serde_json::from_str::<Json>(text).unwrap(), value);
+type Leaf<R> = (Vec<&'static str>, Option<Getter<R>>, As);
+
+impl<R> Layout<R> {
+    fn of(kind: &Kind<R>) -> Self {
+        let leaves =
+            kind.json.members().map(|(path, name, how)| (path, kind.named(name).map(|it| it.get), how));
+        let leaves = leaves.filter(|(_, get, how)| get.is_some() || matches!(how, As::Fixed(_)));
+        let mut layout = Self { text: "  ".repeat(ROW_DEPTH - 1), holes: Vec::new() };
+        layout.object(leaves.collect(), 0);
+        layout
     }
+
+    /// Members come in the order of their first mention. `level` is how many names of each path are used up.
+    fn object(&mut self, mut leaves: Vec<Leaf<R>>, level: usize) {
+        let depth = ROW_DEPTH + level;
+        self.text.push('{');
+        while let Some(&name) = leaves.first().map(|(path, ..)| &path[level]) {
+            self.text += &format!("{}\"{name}\": ", line(depth));
+            let under: Vec<_> = leaves.extract_if(.., |(path, ..)| path[level] == name).collect();
+            match under[..] {
+                [(ref path, get, how), ..] if path.len() == level + 1 => {
+                    self.text += &how.outline().replace('\n', &line(depth));
+                    self.holes.extend(get.map(|get| (get, how, depth)));
+                }
+                _ => self.object(under, level + 1),
+            }
+            self.text += if leaves.is_empty() { "" } else { "," };
+        }
+        self.text += &(line(depth - 1) + "}");
+    }
+}
+
+fn line(depth: usize) -> String {
+    format!("\n{}", "  ".repeat(depth))
+}
+
+/// JSON text in which nothing but the line ends could steer a terminal.
+fn ascii(text: &str) -> String {
+    let escaped = |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
+    text.chars().map(|c| if c > '~' { escaped(c) } else { c.to_string() }).collect()
+}
+
+fn envelope(view: View, key: &str) -> Json {
+    let mut envelope = json_envelope(&view.asker.user, &view.asker.group, &view.config.cluster_name);
+    for stamp in ["last_update"].into_iter().chain((key == JOBS.key).then_some("last_backfill")) {
+        envelope[stamp] = json!({ "set": true, "infinite": false, "number": view.now.0 });
+    }
+    envelope
 }

@@ -86,6 +86,7 @@ pub const fn fields<'a>() -> &'a [NodeField<'a>] {
         NodeField::extra("Partitions", "its partitions", |r| r.partition_names()).splits(ByNode),
 
         NodeField::extra("CPUAlloc", "CPUs that jobs hold", |r| r.cpu_counts()[0].into()),
+        NodeField::extra("CPUFree", "CPUs that no job holds", |r| (r.cpu_counts()[3] - r.cpu_counts()[0].min(r.cpu_counts()[3])).into()),
         NodeField::new("AllocMem", "ALLOCMEM", "MiB that jobs hold", |r| held_memory(r).0.into()).splits(ByNode),
         NodeField::new("GresUsed", "GRES_USED", "GPUs and the like that jobs hold", |r| r.gres_used()).splits(ByNode),
         NodeField::extra("GresDetail", "the same, or nothing", |r| r.gres_used().or("")).splits(ByNode),

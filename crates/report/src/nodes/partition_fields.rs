@@ -12,7 +12,7 @@ use crate::value::{Value, joined};
 pub const RECORD: &str = "\
 PartitionName={PartitionName}
    AllowGroups={Groups?ALL} [AllowAccounts={AllowAccounts}][DenyAccounts={DenyAccounts}] [AllowQos={AllowQos}][DenyQos={DenyQos}]
-   AllocNodes={AllocNodes?ALL} Default={Default} QoS=N/A
+   AllocNodes={AllocNodes?ALL}[ Alternate={Alternate}] Default={Default} QoS=N/A
    DefaultTime={DefaultTime?NONE} DisableRootJobs={DisableRootJobs} ExclusiveUser={ExclusiveUser} ExclusiveTopo=NO GraceTime=0 Hidden={Hidden}
    MaxNodes={MaxNodes} MaxTime={Time} MinNodes={MinNodes} LLN={LLN} MaxCPUsPerNode={MaxCPUsPerNode} MaxCPUsPerSocket={MaxCPUsPerSocket}
    Nodes={AllNodes}
@@ -46,6 +46,7 @@ pub const fn fields<'a>() -> &'a [NodeField<'a>] {
         field!("#P", "position in slurm.conf", |p, row| row.view.config.partition_index(&p.name)),
         field!("Default", "whether jobs go here unasked", |p| Value::yes_or_no(p.default)),
         field!("Hidden", "whether it is hidden", |p| Value::yes_or_no(p.hidden)),
+        field!("Alternate", "where its jobs go while it takes none", |p| &p.alternate),
         field!("Available", "AVAIL", "state, in short", |p| state_words(p.state).0).letter('a'),
         field!("PartitionState", "state", |p| state_words(p.state).1),
         field!("AllNodes", "all its nodes", |p| (!p.nodes.is_empty()).then_some(&p.nodes_text)),
@@ -78,6 +79,8 @@ pub const fn fields<'a>() -> &'a [NodeField<'a>] {
         field!("DisableRootJobs", "whether root may not", |p, row| Value::yes_or_no(p.disable_root_jobs.unwrap_or(row.view.config.disable_root_jobs))),
 
         field!("OverSubscribe", "OVERSUBSCRIBE", "whether jobs share CPUs", |p| sharing(p.oversubscribe)).letter('h'),
+        field!("JobsPerCPU", "how many jobs may share a CPU", |p| jobs_per_cpu(p.oversubscribe)),
+        field!("Forced", "force, if jobs share CPUs unasked", |p| matches!(p.oversubscribe, OverSubscribe::Force(_)).then_some("force")),
         field!("ExclusiveUser", "whether a node has one user at a time", |p| Value::yes_or_no(p.exclusive_user)),
         field!("LLN", "whether the least loaded nodes go first", |p| Value::yes_or_no(p.least_loaded)),
         field!("SelectTypeParameters", "what it hands out, if not as the cluster does", |p| select_unit(p)).or("NONE"),
@@ -160,6 +163,14 @@ fn sharing(oversubscribe: OverSubscribe) -> Value<'static> {
         OverSubscribe::Exclusive => "EXCLUSIVE".into(),
         OverSubscribe::Yes(jobs) => format!("YES:{jobs}").into(),
         OverSubscribe::Force(jobs) => format!("FORCE:{jobs}").into(),
+    }
+}
+
+fn jobs_per_cpu(oversubscribe: OverSubscribe) -> u16 {
+    match oversubscribe {
+        OverSubscribe::Exclusive => 0,
+        OverSubscribe::No => 1,
+        OverSubscribe::Yes(jobs) | OverSubscribe::Force(jobs) => jobs,
     }
 }
 

@@ -113,6 +113,15 @@ pub fn wait_job(session: &mut Session, words: &[&str]) -> Result {
     Ok(())
 }
 
+pub fn notify(session: &mut Session, words: &[&str]) -> Result {
+    let [job, text @ ..] = words else { return Err(too_few("notify")) };
+    if text.is_empty() {
+        return Err(too_few("notify"));
+    }
+    let request = |job| Request::Notify(job, text.join(" ").into());
+    named_jobs(job)?.into_iter().try_for_each(|job| session.change(request(job), "job notify failure"))
+}
+
 pub fn completing(session: &mut Session, words: &[&str]) -> Result {
     at_most(0, "completing", words)?;
     let format = Format::of_letters("JobId=%A EndTime=%e Nodes(COMPLETING)=%N")?;

@@ -1,8 +1,10 @@
 //! `scontrol`: shows and changes jobs, nodes and partitions.
 
+mod daemons;
 mod job_keys;
 mod jobs;
 mod nodes;
+mod partitions;
 mod show;
 mod update;
 
@@ -13,10 +15,13 @@ use std::process::ExitCode;
 use muster_model::Text;
 use muster_wire::client::Client;
 use muster_wire::request::{Failure, JobAction, Reply, Request};
+use nix::unistd::User;
 
-use super::{NO_FEDERATION, NO_YAML, change, confirm_cluster, json_schema};
+use super::document::Notation;
+use super::{NO_FEDERATION, change, confirm_cluster};
 use crate::cli::{
-    self, Command, Entry, Error, Operands, Opt, Reference, Result, Status, VERSION, Value, set, values,
+    self, Command, Entry, Error, Operands, Opt, Reference, Result, Status, VERSION, Value, identity, put,
+    set, values,
 };
 
 /// The options, which an interactive session can change, and the connection.
@@ -27,7 +32,8 @@ struct Session {
     future: bool,
     details: bool,
     one_line: bool,
-    json: bool,
+    notation: Option<Notation>,
+    user: Option<User>,
     quiet: bool,
     help: bool,
     clusters: Vec<Text>,
@@ -63,7 +69,7 @@ static OPTIONS: &[Row] = &[
     Row::new("future", "include FUTURE nodes", |s, _| set(&mut s.future, true)).short('F').env(&["*_FUTURE"]),
     Row::new("details", "show what jobs have on each node", |s, _| set(&mut s.details, true)).short('d'),
     Row::new("oneliner", "a line for each record", |s, _| set(&mut s.one_line, true)).short('o'),
-    Row::new("json", "print JSON in Slurm's schema", |s, v| set(&mut s.json, json_schema(v.text()?)?))
+    Row::new("json", "print JSON in Slurm's schema", |s, v| Notation::Json.choose(&mut s.notation, v))
         .may_take("SCHEMA"),
     Row::new("quiet", "do not say that something was not found", |s, _| set(&mut s.quiet, true)).short('Q'),
     Row::new("clusters", "this cluster's name", |s, v| set(&mut s.clusters, v.read(values::list)?))
@@ -74,18 +80,26 @@ static OPTIONS: &[Row] = &[
     Row::no_effect("local", NO_FEDERATION).env(&["*_LOCAL"]),
     Row::no_effect("sibling", NO_FEDERATION).env(&["*_SIBLING"]),
     Row::no_effect("verbose", "there is nothing more to tell").short('v'),
-    Row::refused("uid", "identity comes from the connection; use sudo -u").short('u').takes("USER"),
-    Row::refused("yaml", NO_YAML).may_take("SCHEMA"),
+    Row::new("uid", "for root: act as this user", |s, v| put(&mut s.user, identity::user(v.text()?)?))
+        .short('u')
+        .takes("USER"),
+    Row::new("yaml", "print the same as YAML", |s, v| Notation::Yaml.choose(&mut s.notation, v))
+        .may_take("SCHEMA"),
 ];
 
 const NOT_BUILT: &str = "it is not built yet";
-const IN_CONF: &str = "edit slurm.conf and run scontrol reconfigure";
+const ONE_LOG: &str = "each daemon has one log, and setdebug sets its detail";
 
 static VERBS: &[Keyword] = &[
     Keyword::new("show", 3, "KIND [NAME]: print records", show::show),
     Keyword::new("update", 1, "JobId=, NodeName= or PartitionName=, then KEY=VALUE...", update::update),
-    Keyword::new("create", 2, "NodeName=, then KEY=VALUE... as in slurm.conf", update::create),
-    Keyword::new("delete", 3, "NodeName=NODES", update::delete),
+    Keyword::new(
+        "create",
+        2,
+        "NodeName= or PartitionName=, then KEY=VALUE... as in slurm.conf",
+        update::create,
+    ),
+    Keyword::new("delete", 3, "NodeName=NODES or PartitionName=NAME", update::delete),
     Keyword::new("hold", 4, "JOBS: keep waiting jobs from starting", |s, jobs| {
         jobs::act(s, "hold", jobs, JobAction::Hold { by_user: false })
     }),
@@ -126,6 +140,10 @@ static VERBS: &[Keyword] = &[
         at_most(0, "reconfigure", words)?;
         s.change(Request::Reconfigure, "slurm_reconfigure error")
     }),
+    Keyword::new("notify", 3, "JOB TEXT: put a line in the job's log", jobs::notify),
+    Keyword::new("setdebug", 8, "LEVEL [nodes=NODES]: how much to log, until a restart", daemons::set_debug),
+    Keyword::new("shutdown", 8, "[slurmctld]: stop the daemons; jobs run on", daemons::shut_down),
+    Keyword::new("getaddrs", 8, "NODES: their addresses and ports", daemons::get_addresses),
     Keyword::new("version", 4, "print the version of Slurm that this stands in for", |_, _| {
         cli::print(format!("{VERSION}\n"))
     }),
@@ -138,19 +156,15 @@ static VERBS: &[Keyword] = &[
     Keyword::new("quit", 4, "end the session", |_, _| Err(Error::silent(0))),
     Keyword::new("exit", 3, "end the session", |_, _| Err(Error::silent(0))),
     Keyword::refused("abort", "send the daemon a signal"),
-    Keyword::refused("shutdown", "send the daemons SIGTERM"),
     Keyword::refused("cluster", NO_FEDERATION),
-    Keyword::refused("setdebug", IN_CONF),
-    Keyword::refused("setdebugflags", IN_CONF),
-    Keyword::refused("schedloglevel", IN_CONF),
+    Keyword::refused("setdebugflags", ONE_LOG),
+    Keyword::refused("schedloglevel", ONE_LOG),
     Keyword::refused("errnumstr", "errors have no numbers"),
     Keyword::refused("top", "change Nice= with scontrol update"),
     Keyword::refused("fsdampeningfactor", NOT_BUILT),
-    Keyword::refused("getaddrs", NOT_BUILT),
     Keyword::refused("listjobs", NOT_BUILT),
     Keyword::refused("listpids", NOT_BUILT),
     Keyword::refused("liststeps", NOT_BUILT),
-    Keyword::refused("notify", NOT_BUILT),
     Keyword::refused("pidinfo", NOT_BUILT),
     Keyword::refused("takeover", NOT_BUILT),
     Keyword::refused("token", NOT_BUILT),
@@ -162,6 +176,7 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
         let mut session = Session::default();
         let operands = COMMAND.parse(&mut session, arguments)?;
         let words: Vec<&str> = operands.iter().map(|word| word.text()).collect::<Result<_>>()?;
+        identity::assume(session.user.as_ref(), None)?;
         confirm_cluster(&mut session.client, &session.clusters)?;
         match words[..] {
             _ if session.help => cli::print(help())?,
@@ -272,6 +287,7 @@ impl Session {
     }
 
     fn ping(&mut self) -> Result {
+        let began = std::time::Instant::now();
         let (host, failure) = match self.client.call_once(Request::Ping) {
             Ok(Reply::Alive(host)) => (host.to_string(), None),
             other => {
@@ -280,16 +296,17 @@ impl Session {
                 (host.split('(').next().unwrap_or_default().to_owned(), Some(cause))
             }
         };
-        cli::print(if self.json {
-            let (pinged, responding) = if failure.is_none() { ("UP", true) } else { ("DOWN", false) };
-            let ping = serde_json::json!({
-                "hostname": host, "pinged": pinged, "responding": responding, "mode": "primary", "primary": true,
-            });
-            format!("{:#}\n", serde_json::json!({ "pings": [ping], "errors": [], "warnings": [] }))
-        } else {
-            let state = if failure.is_none() { "UP" } else { "DOWN" };
-            format!("Slurmctld(primary) at {} is {state}\n", cli::printable(&host))
-        })?;
+        let state = if failure.is_none() { "UP" } else { "DOWN" };
+        match self.notation {
+            Some(notation) => {
+                let ping = serde_json::json!({
+                    "hostname": host, "pinged": state, "responding": failure.is_none(),
+                    "latency": began.elapsed().as_micros() as u64, "mode": "primary", "primary": true,
+                });
+                notation.print_member("pings", [ping].into(), self.client.site())?
+            }
+            None => cli::print(format!("Slurmctld(primary) at {} is {state}\n", cli::printable(&host)))?,
+        }
         failure.map_or(Ok(()), |cause| Err(cause.map_or(Error::silent(1), Error::new)))
     }
 

@@ -6,12 +6,12 @@ use muster_model::{JobRef, JobState, Text, hostlist};
 use muster_wire::query::{Answer, Form, JobFilter, NodeFilter, Query};
 use muster_wire::request::{Selection, headline};
 
-use super::{COMMAND, Keyword, NOT_BUILT, Session, at_most, find, too_few};
+use super::{COMMAND, Keyword, NOT_BUILT, Session, at_most, daemons, find, too_few};
 use crate::cli::{self, Error, Result};
+use crate::queue::ask;
 use crate::queue::clock::Clock;
 use crate::queue::squeue::task_list_bytes;
 use crate::queue::table::print_lines;
-use crate::queue::{NO_FEDERATION, ask};
 
 pub static KINDS: &[Keyword] = &[
     Keyword::new("jobs", 1, "[JOB]: jobs, with those that ended lately", jobs),
@@ -42,13 +42,15 @@ pub static KINDS: &[Keyword] = &[
     Keyword::new("hostnames", 5, "[LIST]: a line for each name in a host list", hostnames),
     Keyword::new("hostlist", 5, "NAMES|FILE|-: the names as a host list", |_, names| fold(names, false)),
     Keyword::new("hostlistsorted", 9, "NAMES|FILE|-: the same, sorted", |_, names| fold(names, true)),
-    Keyword::refused("aliases", NOT_BUILT),
+    Keyword::new("aliases", 3, "[HOST]: the nodes of that host, or of this one", daemons::aliases),
     Keyword::refused("assoc_mgr", NOT_BUILT),
-    Keyword::refused("daemons", NOT_BUILT),
-    Keyword::refused("slurmd", NOT_BUILT),
-    Keyword::refused("federation", NO_FEDERATION),
-    Keyword::refused("frontend", "there are no front-end nodes"),
-    Keyword::refused("burstbuffer", NO_BURST_BUFFERS),
+    Keyword::new("daemons", 1, "which daemons should run on this host", daemons::daemons),
+    Keyword::refused("slurmd", "use scontrol show node"),
+    Keyword::new("federation", 3, "nothing, since a cluster stands alone", |_, _| Ok(())),
+    Keyword::new("frontend", 3, "say that there are no front-end nodes", |s, _| {
+        s.missing("No nodes in the system", 0)
+    }),
+    Keyword::new("burstbuffer", 2, "nothing, since there are none", |_, _| Ok(())),
     Keyword::refused("bbstat", NO_BURST_BUFFERS),
     Keyword::refused("dwstat", NO_BURST_BUFFERS),
 ];
@@ -66,7 +68,11 @@ pub fn show(session: &mut Session, words: &[&str]) -> Result {
 
 impl Session {
     fn form(&self) -> Form {
-        if self.json { Form::Json } else { Form::Records { one_line: self.one_line, details: self.details } }
+        if self.notation.is_some() {
+            Form::Json
+        } else {
+            Form::Records { one_line: self.one_line, details: self.details }
+        }
     }
 
     fn fetch(&mut self, query: Query, failing: &str) -> Result<Answer> {
@@ -75,6 +81,9 @@ impl Session {
 
     /// With no records, Slurm says so on standard output: `none` has its words and the exit status.
     fn print(&self, answer: &Answer, none: Option<(String, u8)>) -> Result {
+        if let Some(notation) = self.notation.filter(|_| answer.stencil.is_some()) {
+            return notation.print_answer(answer);
+        }
         print_lines(answer, &Clock::new())?;
         none.filter(|_| answer.cells.size() == 0).map_or(Ok(()), |(line, status)| self.missing(&line, status))
     }
@@ -87,7 +96,7 @@ impl Session {
     }
 
     fn print_text(&mut self, query: Query, failing: &str) -> Result {
-        if self.json {
+        if self.notation.is_some() {
             return Err(Error::new("--json is not supported for this kind"));
         }
         let answer = self.fetch(query, failing)?;
@@ -135,7 +144,7 @@ fn nodes(session: &mut Session, name: &[&str]) -> Result {
     let answer = session.fetch(Query::Nodes(filter, session.form()), "slurm_load_node error")?;
     session.print(&answer, absent("Node", "nodes", &[]).filter(|_| name.is_empty()))?;
     match answer.warnings.first() {
-        Some(not_found) if !session.json => session.missing(not_found, 1),
+        Some(not_found) if session.notation.is_none() => session.missing(not_found, 1),
         _ => Ok(()),
     }
 }

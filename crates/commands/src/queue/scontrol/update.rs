@@ -1,6 +1,6 @@
 //! `scontrol update`.
 
-use muster_wire::request::{JobAction, Request, Selection};
+use muster_wire::request::{JobAction, PartitionVerb, Selection};
 
 use super::job_keys::{Edit, edit};
 use super::{Session, abbreviates, jobs, too_few};
@@ -22,12 +22,7 @@ pub fn update(session: &mut Session, words: &[&str]) -> Result {
     } else if let Some(nodes) = take(&mut pairs, "NodeName", 3) {
         super::nodes::update(session, nodes, changes(&pairs)?)
     } else if let Some(name) = take(&mut pairs, "PartitionName", 3) {
-        let settings = changes(&pairs)?
-            .iter()
-            .map(|&(key, value)| (key.into(), value.into()))
-            .collect::<Vec<_>>()
-            .into();
-        session.change(Request::ChangePartition(name.into(), settings), FAILING)
+        super::partitions::change(session, PartitionVerb::Update, name, changes(&pairs)?)
     } else {
         Err(Error::new("No valid entity in update command")
             .because("give JobId=, JobName=, NodeName= or PartitionName=; steps and reservations are not supported")
@@ -37,16 +32,22 @@ pub fn update(session: &mut Session, words: &[&str]) -> Result {
 
 pub fn create(session: &mut Session, words: &[&str]) -> Result {
     let mut pairs = pairs(words)?;
-    match take(&mut pairs, "NodeName", 3) {
-        Some(nodes) => super::nodes::create(session, nodes, &pairs),
-        None => Err(Error::new("Invalid creation entity").because("give NodeName=").bare()),
+    if let Some(name) = take(&mut pairs, "PartitionName", 3) {
+        return super::partitions::change(session, PartitionVerb::Create, name, &pairs);
     }
+    if let Some(nodes) = take(&mut pairs, "NodeName", 3) {
+        return super::nodes::create(session, nodes, &pairs);
+    }
+    Err(Error::new("Invalid creation entity").because("give NodeName= or PartitionName=").bare())
 }
 
 pub fn delete(session: &mut Session, words: &[&str]) -> Result {
     match pairs(words)?[..] {
+        [(key, name)] if abbreviates(key, "PartitionName", 3) => {
+            super::partitions::change(session, PartitionVerb::Delete, name, &[])
+        }
         [(key, nodes)] if abbreviates(key, "NodeName", 3) => super::nodes::delete(session, nodes),
-        _ => Err(Error::new("Invalid deletion entity").because("give NodeName=").bare()),
+        _ => Err(Error::new("Invalid deletion entity").because("give NodeName= or PartitionName=").bare()),
     }
 }
 
