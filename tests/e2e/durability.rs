@@ -1,5 +1,7 @@
 //! Kills, outages and restarts.
 
+mod nodes;
+
 use std::collections::BTreeSet;
 
 use nix::sys::signal::Signal;

@@ -198,7 +198,8 @@ impl World {
         ))
     }
 
-    pub(crate) fn send(&mut self, user: Uid, request: Request) -> RequestId {
+    /// Nothing comes of it until the world is told to go on.
+    pub fn send(&mut self, user: Uid, request: Request) -> RequestId {
         let name = format!("user{user}");
         let caller = Identity {
             uid: user,
@@ -228,7 +229,7 @@ impl World {
     }
 
     /// One slice of the core's own work. Like the methods below, it says whether anything happened.
-    pub(crate) fn think(&mut self) -> Outcome<bool> {
+    pub fn think(&mut self) -> Outcome<bool> {
         let pace = self.core.advance(self.now);
         self.wake = if let Pace::Idle(wake) = pace { wake } else { None };
         Ok(pace == Pace::Busy)

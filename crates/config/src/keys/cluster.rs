@@ -89,6 +89,19 @@ pub(crate) const KEYS: Table<Config> = &[
         Some(list(it.licenses.iter().map(|license| format!("{}:{}", license.name, license.count))))
     }),
     field!("GresTypes", gres_types),
+    // The upkeep of nodes.
+    set!("HealthCheckProgram", upkeep.health_program, command)
+        .shown(|it| show_command(&it.upkeep.health_program)),
+    field!("HealthCheckInterval", upkeep.health_interval),
+    field!("HealthCheckTimeout", upkeep.health_timeout),
+    K::words("HealthCheckNodeState", Closed, words::HEALTH_STATES),
+    set!("RebootProgram", upkeep.reboot_program, command).shown(|it| show_command(&it.upkeep.reboot_program)),
+    set!("UnkillableStepProgram", upkeep.unkillable_program, command)
+        .shown(|it| show_command(&it.upkeep.unkillable_program)),
+    set!("MaxNodeCount", upkeep.max_node_count)
+        .shown(|it| it.upkeep.max_node_count.unwrap_or(u32::MAX).show()),
+    field!("MaxBatchRequeue", upkeep.max_batch_requeue),
+    K::words("ReconfigFlags", Closed, words::RELOAD),
     // Power saving.
     field!("SuspendProgram", power.suspend_program),
     field!("ResumeProgram", power.resume_program),
@@ -159,13 +172,6 @@ pub(crate) const KEYS: Table<Config> = &[
     K::missing("TrackWCKey", ACCOUNTS),
     K::missing("ResvEpilog ResvOverRun ResvProlog", RESERVATIONS),
     K::missing("BackupController BackupAddr SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg", STANDBY),
-    K::missing(
-        "HealthCheckProgram HealthCheckInterval HealthCheckNodeState HealthCheckTimeout",
-        "Muster runs no health checks yet",
-    ),
-    K::missing("RebootProgram", "Muster does not reboot nodes"),
-    K::missing("UnkillableStepProgram", "Muster runs no program for a step that cannot be killed"),
-    K::missing("MaxNodeCount", "Muster has no dynamic nodes: each needs a NodeName line"),
     K::missing("NodeFeaturesPlugins", "a node's features are fixed by slurm.conf"),
     K::missing("PlugStackConfig", SPANK),
     K::missing("CliFilterPlugins CliFilterParameters", "Muster runs no cli_filter plugins"),
@@ -200,8 +206,7 @@ pub(crate) const KEYS: Table<Config> = &[
     K::missing("PropagatePrioProcess", "jobs do not inherit their submitter's nice value"),
     K::missing("InactiveLimit", "Muster does not end an allocation for being idle"),
     K::missing("CompleteWait", "Muster does not hold jobs back while others complete"),
-    K::missing("ReconfigFlags", "a reload always takes partitions and power saving from the files"),
-    K::missing_at_any_value("MaxStepCount MaxTasksPerNode MaxBatchRequeue", "Muster does not apply this cap"),
+    K::missing_at_any_value("MaxStepCount MaxTasksPerNode", "Muster does not apply this cap"),
     K::missing(
         "SlurmctldSyslogDebug SlurmdSyslogDebug",
         "the daemons log to their file or to standard error",
@@ -332,6 +337,16 @@ fn licenses(text: &str) -> Outcome<Vec<LicenseCount>> {
         }
     }
     Ok(licenses)
+}
+
+/// A path and its arguments.
+fn command(text: &str) -> Outcome<Vec<muster_model::Text>> {
+    let text: Option<muster_model::Text> = Value::read(text)?;
+    Ok(text.iter().flat_map(|text| text.split_whitespace()).map(Into::into).collect())
+}
+
+fn show_command(words: &[muster_model::Text]) -> Option<String> {
+    Some(list((!words.is_empty()).then(|| words.join(" "))))
 }
 
 pub(super) fn suspend_time(text: &str) -> Outcome<Option<Seconds>> {

@@ -36,11 +36,14 @@ pub(super) const CONTROLLER: Table<Config> = &[
     K::missing("allow_user_triggers", "Muster has no triggers"),
     K::missing("preempt_send_user_signal", PREEMPTION),
     K::missing("user_resv_delete", RESERVATIONS),
-    K::missing("reboot_from_controller", "Muster does not reboot nodes"),
-    K::missing(
-        "idle_on_node_suspend max_powered_nodes node_reg_mem_percent",
-        "Muster does not apply this rule",
-    ),
+    flag!("reboot_from_controller", upkeep.reboot_from_controller),
+    flag!("idle_on_node_suspend", upkeep.idle_on_node_suspend),
+    set!("node_reg_mem_percent", upkeep.least_memory_percent, |text| number(text, 1..=100)).shown(|it| {
+        let percent = it.upkeep.least_memory_percent;
+        (percent != crate::Upkeep::default().least_memory_percent).then(|| percent.to_string())
+    }),
+    K::given("cloud_reg_addrs"),
+    K::missing("max_powered_nodes", "Muster does not apply this rule"),
     K::missing(
         "rl_enable rl_bucket_size rl_log_freq rl_refill_period rl_refill_rate rl_table_size",
         "Muster does not limit each user's rate of requests",
@@ -48,11 +51,31 @@ pub(super) const CONTROLLER: Table<Config> = &[
     K::no_effect("max_dbd_msg_action", HISTORY),
     K::no_effect("power_save_interval power_save_min_interval", PLANNING),
     K::no_effect(
-        "cloud_dns cloud_reg_addrs conmgr_connect_timeout conmgr_max_connections conmgr_read_timeout \
+        "cloud_dns conmgr_connect_timeout conmgr_max_connections conmgr_read_timeout \
          conmgr_threads conmgr_use_poll conmgr_wait_write_delay conmgr_write_timeout disable_triggers \
          enable_stepmgr no_quick_restart validate_nodeaddr_threads",
         MESSAGING,
     ),
+];
+
+pub(super) const HEALTH_STATES: Table<Config> = &[
+    flag!("ANY", upkeep.health_states.any),
+    flag!("ALLOC", upkeep.health_states.allocated),
+    flag!("IDLE", upkeep.health_states.idle),
+    flag!("MIXED", upkeep.health_states.mixed),
+    flag!("NONDRAINED_IDLE", upkeep.health_states.undrained_idle),
+    flag!("CYCLE", upkeep.health_states.cycle),
+    K::with("START_ONLY", |it, _| {
+        it.upkeep.health_interval = Seconds(0);
+        Ok(())
+    }),
+];
+
+pub(super) const RELOAD: Table<Config> = &[
+    flag!("KeepPartInfo", upkeep.keep_partition_settings),
+    flag!("KeepPartState", upkeep.keep_partition_state),
+    K::no_effect("KeepPowerSaveSettings", "only slurm.conf sets what power saving leaves out"),
+    K::given("KeepNodeStateFuture"),
 ];
 
 pub(super) const NODE_DAEMON: Table<Config> = &[
@@ -61,7 +84,7 @@ pub(super) const NODE_DAEMON: Table<Config> = &[
         "allow_ecores l3cache_as_socket numa_node_as_socket",
         "Muster takes cores and sockets from the kernel",
     ),
-    K::missing("shutdown_on_reboot", "Muster does not reboot nodes"),
+    flag!("shutdown_on_reboot", upkeep.shutdown_on_reboot),
     K::missing("contain_spank", SPANK),
     K::no_effect(
         "conmgr_connect_timeout conmgr_max_connections conmgr_read_timeout conmgr_threads conmgr_use_poll \
@@ -151,7 +174,7 @@ pub(super) const SCHEDULER: Table<Config> = &[
         .shown(|it| it.bf_reservations.show()),
     set!("max_switch_wait", max_switch_wait, switch_wait).shown(|it| it.max_switch_wait.0.show()),
     set!("kill_invalid_depend", kill_invalid_depend),
-    K::given("bf_licenses bf_running_job_reserve disable_user_top"),
+    K::given("bf_licenses nohold_on_prolog_fail bf_running_job_reserve disable_user_top"),
     K::missing("assoc_limit_stop assoc_limit_continue", ACCOUNTS),
     K::missing("bf_allow_magnetic_slot", RESERVATIONS),
     K::missing("preempt_reorder_count preempt_strict_order preempt_youngest_first", PREEMPTION),
@@ -163,7 +186,7 @@ pub(super) const SCHEDULER: Table<Config> = &[
     K::missing(
         "allow_zero_lic bf_busy_nodes bf_min_age_reserve bf_min_prio_reserve disable_job_shrink enable_user_top \
          extra_constraints ignore_constraint_validation Ignore_NUMA ignore_prefer_validation max_array_tasks \
-         max_script_size max_submit_line_size nohold_on_prolog_fail pack_serial_at_end requeue_delay \
+         max_script_size max_submit_line_size pack_serial_at_end requeue_delay \
          requeue_setup_env_fail salloc_wait_nodes sbatch_wait_nodes spec_cores_first time_min_as_soft_limit",
         "Muster does not apply this rule",
     ),

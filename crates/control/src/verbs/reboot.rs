@@ -56,7 +56,7 @@ impl Core {
             (_, Some(link)) => Effect::Order(link, Order::Instruct(Instruction::Reboot)),
             (_, None) => return,
         };
-        let reason = format!("{}{ISSUED}", reboot.wish.excuse.reason).into();
+        let reason = format!("{}{ISSUED}", asked_for(reboot)).into();
         let wish =
             Wish { excuse: Excuse { reason, since: self.now, ..reboot.wish.excuse.clone() }, ..reboot.wish };
         let issued = Reboot { wish, issued: Some(self.now), ..*reboot };
@@ -67,12 +67,15 @@ impl Core {
     /// The node has registered and has not rebooted, so the order may have been lost.
     pub(crate) fn repeat_reboot(&mut self, node: &Text, index: usize) {
         let config = self.state.config();
-        let issued = self.node_record(node).and_then(|record| record.reboot_issued());
-        let is_awaited = issued.is_some_and(|issued| self.now < issued + resume_timeout(config, index));
-        if let Some(link) =
-            self.links.ticket(node).filter(|_| is_awaited && !config.upkeep.reboot_from_controller)
-        {
-            self.effect(Effect::Order(link, Order::Instruct(Instruction::Reboot)));
+        let Some(reboot) = self.node_record(node).and_then(|record| record.reboot.clone()) else { return };
+        match reboot.issued.zip(self.links.ticket(node)) {
+            Some((issued, _)) if self.now >= issued + resume_timeout(config, index) => {
+                self.issue_reboot(node, &reboot)
+            }
+            Some((_, link)) if !config.upkeep.reboot_from_controller => {
+                self.effect(Effect::Order(link, Order::Instruct(Instruction::Reboot)))
+            }
+            _ => {}
         }
     }
 
