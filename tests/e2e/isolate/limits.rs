@@ -91,6 +91,24 @@ fn what_a_dead_supervisor_leaves_is_found_by_its_cgroup() {
 }
 
 #[test]
+fn under_version_2_the_daemon_needs_a_cgroup_to_itself_and_stays_inside_it() {
+    if !has_cgroups() || !std::path::Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
+        return;
+    }
+    let mut cluster = Cluster::prepare(&format!("{CGROUPS}{ONE_NODE}"), &[CONSTRAINTS]);
+    cluster.start_controller();
+    let unit = format!("/sys/fs/cgroup/muster-test-{}", std::process::id());
+    cluster.out(&format!("echo +cpuset +memory >/sys/fs/cgroup/cgroup.subtree_control; mkdir {unit}"));
+    let crowded = cluster.err(&format!("echo $$ >{unit}/cgroup.procs; slurmd -N n1; exit $?"));
+    assert!(crowded.contains("has other processes; slurmd needs a cgroup of its own"), "{crowded}");
+    cluster.out(&format!("echo $$ >{unit}/cgroup.procs; exec slurmd -N n1"));
+    let limit = cluster.out(&format!("srun --mem=50 sh -c 'cat {unit}/job_*/memory.max'"));
+    assert_eq!(limit, (50 << 20).to_string());
+    cluster.out(&format!("echo 1 >{unit}/cgroup.kill"));
+    cluster.await_output(&format!("find {unit} -depth -type d -delete && echo gone"), "gone");
+}
+
+#[test]
 fn a_limit_that_cannot_be_enforced_stops_the_daemon() {
     let mut cluster = Cluster::prepare(&format!("{CGROUPS}{ONE_NODE}"), &[]);
     cluster.start_controller();

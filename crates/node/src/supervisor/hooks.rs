@@ -73,15 +73,19 @@ fn run(
     let (doors, variables) = (Arc::new(doors.unwrap_or_default()), variables(assignment, job, context));
     let prepare = |command: &mut Command| {
         let doors = doors.clone();
-        let enter = move || {
-            doors.iter().try_for_each(|mut door| door.write_all(b"0"))?;
-            Ok(SigSet::empty().thread_set_mask()?)
-        };
+        let enter = move || doors.iter().try_for_each(|mut door| door.write_all(b"0"));
+        unblock_signals(command);
         // SAFETY: the child only calls the kernel.
         unsafe { command.envs(variables.iter().cloned()).pre_exec(enter) };
     };
     let timeout = timeout.map(|span| Duration::from_secs(span.0.into()));
     muster_wire::program::run_all(programs, timeout, prepare).map_err(|cause| anyhow!(cause))
+}
+
+/// A supervisor's children would otherwise start with every signal blocked, as it has them.
+pub fn unblock_signals(command: &mut Command) {
+    // SAFETY: the child only calls the kernel.
+    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
 }
 
 fn take_turn(assignment: &Assignment<'_>) -> Result<File> {

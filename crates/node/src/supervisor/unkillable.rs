@@ -4,8 +4,8 @@ use muster_model::Seconds;
 use muster_wire::program;
 use nix::unistd::Pid;
 
-use super::family;
 use super::running::Supervisor;
+use super::{family, hooks};
 
 const MOST_NAMED: usize = 4;
 const PROGRAM_TIMEOUT: Seconds = Seconds(60);
@@ -24,6 +24,7 @@ impl Supervisor<'_> {
         self.say(&cause);
         let config = &self.assignment.host.config;
         let outcome = program::run_words(&config.upkeep.unkillable_program, PROGRAM_TIMEOUT, |command| {
+            hooks::unblock_signals(command);
             command.env("SLURM_CONF", &config.path);
             command.env("SLURM_JOB_ID", key.job.to_string()).env("SLURM_STEP_ID", key.step.to_string());
         });
