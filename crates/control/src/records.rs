@@ -273,6 +273,9 @@ fn end_step(job: &mut Job, id: StepId, node: &Text, report: &StepReport, at: Tim
     let step = &mut run.steps[position];
     step.live_on.swap_remove(step.live_on.iter().position(|live| live == node)?);
     step.report.merge(report);
+    if let Some(muster_model::Fault::OutOfMemory(cause)) = &report.fault {
+        run.out_of_memory.get_or_insert_with(|| cause.clone());
+    }
     if !step.live_on.is_empty() {
         return None;
     }

@@ -117,6 +117,9 @@ pub struct Run {
     /// The worst exit of its numbered steps.
     #[n(7)]
     pub derived_exit: Exit,
+    /// What was said of the first of its steps that ran out of memory.
+    #[n(40)]
+    pub out_of_memory: Option<Text>,
     /// Whether `--signal` has been sent.
     #[n(8)]
     pub warned: bool,
@@ -356,6 +359,7 @@ impl Run {
             steps: Vec::new(),
             next_step: 0,
             derived_exit: Exit::SUCCESS,
+            out_of_memory: None,
             warned: false,
             suspended_since: None,
             suspended_for: Seconds(0),

@@ -2,7 +2,7 @@
 
 use minicbor::{Decode, Encode};
 use muster_model::{
-    Bytes, Identity, NodeFacts, NodeLoad, Shared, Step, StepKey, StepReport, StopCause, Text,
+    Bytes, End, Exit, Identity, NodeFacts, NodeLoad, Shared, Step, StepKey, StepReport, StopCause, Text,
 };
 
 use crate::request::{Grant, Instruction};
@@ -75,6 +75,9 @@ pub enum Order {
     /// Read the configuration again.
     #[n(9)]
     Reconfigure,
+    /// To an `Extern` step, for the Epilog: how its job has ended, and the worst exit of its steps.
+    #[n(10)]
+    Outcome(#[n(0)] StepKey, #[n(1)] Box<End>, #[n(2)] Exit),
     #[n(30)]
     Instruct(#[n(0)] Instruction),
 }
@@ -88,6 +91,9 @@ pub enum Report {
     /// No process of the step is left on this node.
     #[n(1)]
     Ended(#[n(0)] StepKey, #[n(1)] StepReport),
+    /// The Prolog of this `Extern` step has succeeded. It is repeated after each registration.
+    #[n(2)]
+    Ready(#[n(0)] StepKey),
     /// These processes of the step have outlived SIGKILL. It is repeated for as long as that is so.
     #[n(60)]
     Stuck(#[n(0)] StepKey, #[n(1)] Text),

@@ -50,6 +50,20 @@ fn a_prolog_that_fails_or_an_epilog_that_hangs_drains_its_node_with_the_cause() 
 }
 
 #[test]
+fn a_deferred_script_waits_for_every_prolog_through_a_restart_and_epilogs_learn_its_exit() {
+    let prolog = format!("{}[ $SLURMD_NODENAME = n1 ] || {GATE}\n", note(""));
+    let epilog = note("$SLURM_JOB_EXIT_CODE2 $SLURM_JOB_DERIVED_EC");
+    let conf = format!("Prolog={{dir}}/prolog\nEpilog={{dir}}/epilog\nPrologFlags=DeferBatch\n{SMALL}");
+    let mut cluster = Cluster::start_with(&conf, &[("prolog", &prolog), ("epilog", &epilog)]);
+    let job = cluster.submit("-N2", "ls gate >seen; srun false; exit 3");
+    cluster.await_output("wc -l <notes", "2");
+    cluster.restart_controller(nix::sys::signal::Signal::SIGKILL);
+    cluster.open_gate();
+    cluster.await_state(&job, "FAILED");
+    assert_eq!(cluster.out("cat seen; tail -2 notes"), "gate\nepilog_slurmd 3:0 256\nepilog_slurmd 3:0 256");
+}
+
+#[test]
 fn serial_prologs_take_turns() {
     let prolog = "#!/bin/sh\ncd {dir}/work; echo in >>notes; sleep 0.2; echo out >>notes\n";
     let conf = format!("Prolog={{dir}}/prolog\nPrologFlags=Serial\n{ONE_NODE}");

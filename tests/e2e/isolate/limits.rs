@@ -40,8 +40,24 @@ fn a_step_that_exceeds_its_memory_ends_on_all_nodes_unless_it_is_spared() {
     let ran = cluster.run("salloc -Q -N2 --mem=500 sh -c 'srun --mem=40 ./task 300 || echo script went on'");
     assert_eq!((ran.status, &*ran.stdout), (0, "script went on\n"));
     assert!(ran.stderr.contains("On n2 the step's limit is 40M"), "{ran:?}");
+    cluster.await_state("1", "COMPLETED");
+    cluster.err("srun -N2 --mem=40 ./task 300");
+    cluster.await_state("2", "OUT_OF_MEMORY");
     let ran = cluster.run("srun -N2 --mem=40 --oom-kill-step=0 ./task 0.3");
     assert!(ran.stdout == "went on\nwent on\n" && ran.stderr.contains("oom_kill event"), "{ran:?}");
+}
+
+#[test]
+fn a_prolog_can_run_in_the_jobs_cgroup_and_its_daemons_then_end_with_the_job() {
+    if !has_cgroups() {
+        return;
+    }
+    let prolog = "#!/bin/sh\ncd {dir}/work; cat /proc/self/cgroup >groups; setsid sleep 300 & echo $! >pid\n";
+    let conf = format!("Prolog={{dir}}/prolog\nPrologFlags=RunInJob\n{CGROUPS}{ONE_NODE}");
+    let cluster = Cluster::start_with(&conf, &[CONSTRAINTS, ("prolog", prolog)]);
+    cluster.out("srun sh -c 'grep -q step_extern groups && kill -0 $(cat pid)'");
+    cluster.await_state("1", "COMPLETED");
+    assert_eq!(cluster.out("cat /proc/$(cat pid)/cmdline; true"), "");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use muster_model::{
     Bytes, Exit, JobKind, JobRef, MpiType, NodeRange, Resources, Sharing, StepId, TimeLimit, variables,
 };
 use muster_wire::client::Client;
-use muster_wire::request::Grant;
+use muster_wire::request::{Grant, Request};
 use muster_wire::tasks::{Program, Tasks};
 
 use super::hooks::Hooks;
@@ -60,7 +60,7 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
             }
             Some(grant) => {
                 let plan = plan_inside(&srun, &grant, &name, tasks);
-                attend(&mut client, &srun, &command, &grant, plan)?.1.close()
+                attend(&mut client, &srun, &command, &grant, plan)?.close()
             }
             None => {
                 let job =
@@ -202,36 +202,55 @@ fn run_as_a_job(
     job: Attended,
     tasks: Tasks,
 ) -> Result<ExitCode> {
-    let spec = &job.grant.job.spec;
-    let mut plan = Plan::new(&job.grant, spec.name.clone(), tasks);
+    let grant = job.grant.clone();
+    let spec = &grant.job.spec;
+    let mut plan = Plan::new(&grant, spec.name.clone(), tasks);
     plan.request.resources = (*spec.resources).clone();
     plan.request.fit = srun.fit;
-    let ran = attend(client, srun, command, &job.grant, plan);
+    let ran = attend(client, srun, command, &grant, plan);
     let finished = match &ran {
         // Hanging up cancels the job.
-        Ok((_, session)) if session.was_interrupted() => Ok(()),
-        Ok((exit, _)) => job.finish(*exit),
+        Ok(ran) if ran.session.was_interrupted() => Ok(()),
+        Ok(ran) => job.finish(ran.exit),
         Err(error) => job.finish(Exit::Code(error.status())),
     };
-    let status = ran?.1.close();
+    let status = ran?.close();
     finished.unwrap_or_else(|error| error.during("Unable to give the allocation back").report(NAME));
     status
 }
 
-/// Runs the step between SrunProlog and SrunEpilog.
-fn attend(
+/// A step that is over, whose last output may still be on its way.
+struct Ran<'a> {
+    exit: Exit,
+    session: Session,
+    hooks: Hooks<'a>,
+}
+
+fn attend<'a>(
     client: &mut Client,
     srun: &Srun,
-    command: &[OsString],
-    grant: &Grant,
+    command: &'a [OsString],
+    grant: &'a Grant,
     plan: Plan,
-) -> Result<(Exit, Session)> {
+) -> Result<Ran<'a>> {
     let hooks = Hooks::choose(client.site(), srun, command, grant);
     hooks.run_prolog()?;
     let mut session = start(client, srun, grant, plan)?;
-    let exit = session.run();
-    hooks.run_epilog(session.step_id());
-    Ok((exit?, session))
+    let exit = session.run()?;
+    if session.ran_out_of_memory() {
+        // The controller has to know the cause before the job ends of it. If it is away, the job is merely FAILED.
+        let _ = client.call_once(Request::AwaitStep(grant.job.id, session.step_id()));
+    }
+    Ok(Ran { exit, session, hooks })
+}
+
+impl Ran<'_> {
+    fn close(self) -> Result<ExitCode> {
+        let step = self.session.step_id();
+        let status = self.session.close();
+        self.hooks.run_epilog(step);
+        status
+    }
 }
 
 fn start(client: &mut Client, srun: &Srun, grant: &Grant, mut plan: Plan) -> Result<Session> {

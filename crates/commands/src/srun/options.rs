@@ -159,8 +159,8 @@ static OPTIONS: &[Opt] = &[
     Opt::no_effect("slurmd-debug", "what concerns a step is always shown").takes("LEVEL"),
     Opt::no_effect("threads", NO_FAN_OUT).short('T').takes("N").env(&["SLURM_THREADS"]),
     Opt::no_effect("treewidth", NO_FAN_OUT).takes("N"),
-    Opt::refused("bcast-exclude", "libraries are not sent").takes("PATHS"),
-    Opt::refused("send-libs", "libraries are not sent").may_take("yes|no"),
+    Opt::refused("bcast-exclude", "libraries are not sent").takes("PATHS").env(&["SLURM_BCAST_EXCLUDE"]),
+    Opt::refused("send-libs", "libraries are not sent").may_take("yes|no").env(&["SLURM_SEND_LIBS"]),
     Opt::refused("het-group", "there are no heterogeneous jobs").takes("GROUPS").aliases(&["pack-group"]),
     Opt::refused("no-allocate", "every task runs inside an allocation").short('Z'),
 ];

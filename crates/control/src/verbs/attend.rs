@@ -245,6 +245,7 @@ impl Core {
             steps: Vec::new(),
             partition: run.partition.clone(),
             allocation: run.allocation.clone(),
+            out_of_memory: None,
             ..*run
         };
         let job = Job {

@@ -27,6 +27,16 @@ impl Conclusion {
         Self { exit, ..Self::of(if exit == Exit::SUCCESS { Outcome::Completed } else { Outcome::Failed }) }
     }
 
+    /// A job that fails after one of its steps has run out of memory has failed of that.
+    fn by_own_exit(job: &Job, exit: Exit) -> Self {
+        match job.run.as_ref().and_then(|run| run.out_of_memory.clone()) {
+            Some(cause) if exit != Exit::SUCCESS => {
+                Self { exit, ..Self::of(Outcome::OutOfMemory).because(cause) }
+            }
+            _ => Self::by_exit(exit),
+        }
+    }
+
     /// Something other than its own script has failed the job.
     pub fn failure(note: impl Into<Text>) -> Self {
         Self::by_exit(Exit::Code(1)).because(note)
@@ -48,6 +58,10 @@ impl Core {
             return;
         }
         self.emit_for(id, JobEvent::Ended(Box::new(End { at: self.now, outcome, exit, note, requeue })));
+        self.ready_nodes.remove(&id);
+        if let Some(order) = self.outcome_for_epilog(id) {
+            self.order_steps(id, |step| step.id == StepId::Extern, |_| order.clone());
+        }
         self.order_steps(id, |_| true, |key| Order::Stop(key, outcome.stop_cause()));
         self.serve_step_queue(id);
         self.revoke(id);
@@ -61,7 +75,7 @@ impl Core {
         }
         let conclusion = match &job.run {
             None => Conclusion::of(Outcome::Cancelled(caller.uid)),
-            Some(_) => Conclusion::by_exit(exit),
+            Some(_) => Conclusion::by_own_exit(&job, exit),
         };
         drop(job);
         self.end_job(id, conclusion);
@@ -95,6 +109,7 @@ impl Core {
         if step == StepId::Batch {
             self.script_exited(job, exit);
         }
+        self.start_deferred_script(job);
         self.tell_step_awaiters(job, step);
         self.serve_step_queue(job);
     }
@@ -122,7 +137,8 @@ impl Core {
         if hold {
             self.emit_for(id, JobEvent::Held(Some(Hold::SpecialExit)));
         }
-        self.end_job(id, Conclusion::by_exit(exit).requeued_if(requeue || hold));
+        let conclusion = self.job(id).map(|job| Conclusion::by_own_exit(&job, exit));
+        conclusion.into_iter().for_each(|it| self.end_job(id, it.requeued_if(requeue || hold)));
     }
 
     pub(crate) fn may_requeue(&self, job: &Job) -> bool {

@@ -109,6 +109,7 @@ impl Core {
                 self.step_ended(key, &node, report);
                 self.effect(Effect::Order(ticket, Order::Forget(key)));
             }
+            Report::Ready(key) => self.node_ready(key, &node),
             Report::Stuck(key, cause) => self.step_stuck(key, &node, cause),
         }
     }

@@ -11,6 +11,7 @@ mod change_partition;
 mod depend;
 mod dynamic;
 mod end;
+pub mod extern_step;
 mod fate;
 mod form;
 mod hooks;

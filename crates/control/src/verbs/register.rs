@@ -155,7 +155,11 @@ impl Core {
         let is_suspended = job.run.as_ref().is_some_and(|run| run.suspended_since.is_some());
         let was_suspended = job.run.as_ref().is_some_and(|run| run.suspended_for.0 > 0);
         match (stop, is_known) {
-            (Some(cause), true) => return self.effect(Effect::Order(link, Order::Stop(key, cause))),
+            (Some(cause), true) => {
+                let outcome = self.outcome_for_epilog(key.job).filter(|_| key.step == StepId::Extern);
+                let orders = outcome.into_iter().chain([Order::Stop(key, cause)]);
+                return orders.for_each(|order| self.effect(Effect::Order(link, order)));
+            }
             // It never arrived, and is no longer wanted.
             (Some(_), false) => return self.step_ended(key, node, StepReport::default()),
             (None, false) => self.send_launch(key.job, key.step, Some(link)),

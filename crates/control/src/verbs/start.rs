@@ -76,15 +76,18 @@ impl Core {
             || !hooks.epilog.is_empty()
             || hooks.prolog_flags.contain
             || config.job_container.tmpfs;
-        let shares = &run.allocation.nodes[..];
-        let wanted = [
-            (StepId::Extern, shares, has_extern),
-            (StepId::Batch, &shares[..1.min(shares.len())], job.payload.is_some()),
-        ];
-        let wanted = wanted.into_iter().filter(|&(.., is_wanted)| is_wanted);
-        wanted
-            .map(|(id, shares, _)| self.new_step(id, id.to_string().into(), one_task_each(shares)))
-            .collect()
+        let outer = has_extern.then(|| self.whole_step(StepId::Extern, &run.allocation.nodes));
+        let is_deferred = has_extern && hooks.prolog_flags.defer_batch;
+        outer.into_iter().chain(self.script_step(job).filter(|_| !is_deferred)).collect()
+    }
+
+    pub(crate) fn script_step(&self, job: &Job) -> Option<Step> {
+        let first_node = job.payload.and(job.run.as_ref())?.allocation.nodes.get(..1)?;
+        Some(self.whole_step(StepId::Batch, first_node))
+    }
+
+    fn whole_step(&self, id: StepId, shares: &[NodeShare]) -> Step {
+        self.new_step(id, id.to_string().into(), one_task_each(shares))
     }
 
     pub(crate) fn new_step(&self, id: StepId, name: Text, layout: StepLayout) -> Step {

@@ -286,6 +286,7 @@ mod tests {
             steps: Vec::new(),
             next_step: 0,
             derived_exit: Default::default(),
+            out_of_memory: None,
             warned: false,
             suspended_since: None,
             suspended_for: Seconds(0),

@@ -72,7 +72,12 @@ impl Steps {
 
     /// Everything that is known now. What ends from now on goes to `reports`.
     pub fn register(&mut self, reports: UnboundedSender<Report>) -> Vec<(StepKey, Option<StepReport>)> {
-        self.reports = Some(reports);
+        let ready = self
+            .known
+            .iter()
+            .filter(|(_, state)| matches!(state, State::Running(Running { ready: true, .. })));
+        let is_open = ready.into_iter().all(|(&key, _)| reports.send(Report::Ready(key)).is_ok());
+        self.reports = is_open.then_some(reports);
         self.known.iter().map(|(&key, state)| (key, state.report().cloned())).collect()
     }
 
@@ -89,7 +94,11 @@ impl Steps {
                 steps.stop(key, cause);
                 key
             }
-            Order::Signal(key, ..) | Order::Suspend(key, _) | Order::Tell(key, _) | Order::Attach(key, _) => {
+            Order::Signal(key, ..)
+            | Order::Suspend(key, _)
+            | Order::Tell(key, _)
+            | Order::Attach(key, _)
+            | Order::Outcome(key, ..) => {
                 return steps.forward(key, order);
             }
             Order::Refused(_) | Order::Heard | Order::Reconfigure | Order::Instruct(_) => return,
@@ -252,6 +261,7 @@ async fn listen(handle: &Handle, key: StepKey, reader: impl AsyncRead + Unpin) -
                 if let Some(State::Running(running)) = steps.known.get_mut(&key) {
                     running.ready = true;
                 }
+                steps.reports.take_if(|reports| reports.send(Report::Ready(key)).is_err());
                 steps.advance(handle, key);
             }
         }

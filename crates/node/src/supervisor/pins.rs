@@ -125,6 +125,9 @@ impl<'a> Pins<'a> {
                 .set(format!("{name}_LIST"), masks.iter().map(show_mask).collect::<Vec<_>>().join(","));
             environment.set(format!("{name}_VERBOSE"), if is_verbose { "verbose" } else { "quiet" });
         }
+        if assignment.tasks.bindings.memory.prefer {
+            environment.set("SLURM_MEM_BIND_PREFER", "prefer");
+        }
         let devices = &assignment.host.isolation.devices;
         environment.remove("SLURM_GPUS_ON_NODE");
         if let count @ 1.. = devices.gpus_in(&assignment.part.share.gres).len() {

@@ -270,6 +270,11 @@ impl<'a> Supervisor<'a> {
             Order::Stop(_, cause) => self.stop(cause),
             Order::Suspend(_, frozen) => self.suspend(frozen),
             Order::Tell(_, line) => self.say(&line),
+            Order::Outcome(_, end, derived_exit) => {
+                let mut job = Job { end: Some(end), ..self.assignment.job().clone() };
+                job.run.iter_mut().for_each(|run| run.derived_exit = derived_exit);
+                self.ended_job = Some(job);
+            }
             Order::Attach(key, callback) => {
                 let called = frame::decode(&callback).and_then(|callback| self.attach(&callback));
                 called.unwrap_or_else(|error| tracing::info!("sattach to {key} failed: {error}"));

@@ -74,6 +74,7 @@ pub struct Session {
     /// The grace that the nodes give to tasks.
     kill_wait: u32,
     is_ending: bool,
+    ran_out_of_memory: bool,
     /// What the step counts as at least, whatever its tasks say.
     least_exit: Exit,
     /// Set by MPI_Abort, whose code is the step's.
@@ -143,6 +144,7 @@ impl Session {
             tell_at: None,
             kill_wait: 0,
             is_ending: false,
+            ran_out_of_memory: false,
             least_exit: Exit::SUCCESS,
             abort_exit: None,
             leaving: None,
@@ -183,6 +185,11 @@ impl Session {
 
     pub fn step_id(&self) -> StepId {
         self.step.id
+    }
+
+    /// And is over on every node.
+    pub fn ran_out_of_memory(&self) -> bool {
+        self.ran_out_of_memory && self.leaving.is_none()
     }
 
     pub fn was_interrupted(&self) -> bool {

@@ -46,7 +46,10 @@ impl Session {
                 self.complain(format_args!("Task launch for {} failed: {cause}", self.step_name()));
             }
             // The node has given the figures in the step's error stream.
-            Fault::OutOfMemory(_) => self.complain(format_args!("{}: Out Of Memory", self.step_name())),
+            Fault::OutOfMemory(_) => {
+                self.ran_out_of_memory = true;
+                self.complain(format_args!("{}: Out Of Memory", self.step_name()));
+            }
             Fault::Cleanup(cause) => self.complain(cause),
             Fault::Lost => self.complain(format_args!("A supervisor of {} has died", self.step_name())),
         }
