@@ -165,7 +165,11 @@ impl Snapshot {
 
     fn queue_reason(&self, job: &Job) -> Reason {
         match self.outlook.reason(job.id) {
-            Some(schedule::Reason::Resources) => Reason::Resources,
+            Some(
+                schedule::Reason::Resources
+                | schedule::Reason::AllotmentClosed
+                | schedule::Reason::Allotted(_),
+            ) => Reason::Resources,
             Some(schedule::Reason::Priority) => Reason::Priority,
             Some(schedule::Reason::Licenses) => Reason::Licenses,
             Some(schedule::Reason::NodesUnavailable(nodes)) => {

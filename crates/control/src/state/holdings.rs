@@ -4,7 +4,7 @@
 use foldhash::HashSet;
 use muster_config::Config;
 use muster_model::{Job, Run, Time};
-use muster_plan::schedule::{Holding, Planner};
+use muster_plan::schedule::{Exposure, Holding, Planner};
 
 use crate::event::JobEvent;
 
@@ -13,13 +13,8 @@ pub fn restore(planner: &mut Planner, config: &Config, job: &Job) {
     let Some(run) = job.run.as_deref().filter(|run| job.end.is_none() || !run.steps.is_empty()) else {
         return;
     };
-    let holding = Holding {
-        owner: job.owner.uid,
-        partition: run.partition.clone(),
-        allocation: run.allocation.clone(),
-        until: until(config, job, run),
-    };
-    planner.hold(job.id, holding);
+    let holding = Holding::new(job.owner.uid, run.partition.clone(), run.allocation.clone(), run.started);
+    planner.hold(job.id, Holding { until: until(config, job, run), ..holding });
     if job.end.is_some() {
         release_vacated(planner, job, run);
     }
@@ -31,14 +26,14 @@ pub fn follow(planner: &mut Planner, config: &Config, job: &Job, event: &JobEven
     match event {
         JobEvent::Allocated { .. } => restore(planner, config, job),
         JobEvent::Configured(_) | JobEvent::TimeLimit(_) | JobEvent::Suspended(_) | JobEvent::Resumed(_) => {
-            planner.set_end(job.id, until(config, job, run));
+            planner.set_end(job.id, until(config, job, run), Exposure::Safe);
         }
         JobEvent::Shrunk(node) => planner.release_node(job.id, node),
         JobEvent::Ended(_) | JobEvent::StepEnded { .. } if job.end.is_some() && run.steps.is_empty() => {
             planner.release(job.id);
         }
         JobEvent::Ended(_) => {
-            planner.set_end(job.id, until(config, job, run));
+            planner.set_end(job.id, until(config, job, run), Exposure::Safe);
             release_vacated(planner, job, run);
         }
         JobEvent::StepEnded { node, .. }

@@ -17,14 +17,15 @@ impl Core {
             let now = self.now;
             match self.state.planner().advance(now) {
                 Progress::Start(start) => self.start(start),
-                Progress::More => break,
+                Progress::More | Progress::Preempt(_) | Progress::Resume(_) => break,
                 Progress::Settled { wake } => return Pace::Idle(wake),
             }
         }
         Pace::Busy
     }
 
-    fn start(&mut self, Start { job, partition, allocation, time_limit }: Start) {
+    fn start(&mut self, Start { job, partition, allocation, time_limit, backfilled, .. }: Start) {
+        self.tally.backfilled += u64::from(backfilled);
         let first_task = self.state.job(job).and_then(|job| job.array.as_ref()?.tasks.first());
         let id = self.isolate(job, first_task.map(|task| [task].into_iter().collect()).as_ref());
         let has_prolog = !self.state.config().hooks.prolog_slurmctld.is_empty();

@@ -23,7 +23,7 @@ struct Driver {
     now: Time,
     last_id: u32,
     arrays: HashMap<JobId, Waiting>,
-    running: VecDeque<JobId>,
+    running: VecDeque<(JobId, Option<Time>)>,
 }
 
 fn timed<T>(work: impl FnOnce() -> T) -> (Duration, T) {
@@ -82,7 +82,7 @@ impl Driver {
     fn slice(&mut self) -> bool {
         match self.planner.advance(self.now) {
             Progress::Start(start) => self.begin(start),
-            Progress::More => {}
+            Progress::More | Progress::Preempt(_) | Progress::Resume(_) => {}
             Progress::Settled { .. } => return false,
         }
         true
@@ -92,16 +92,12 @@ impl Driver {
         while self.slice() {}
     }
 
-    fn begin(&mut self, Start { job, partition, allocation, time_limit }: Start) {
-        let holding = Holding {
-            owner: Uid(1000),
-            partition,
-            allocation: allocation.into(),
-            until: time_limit.end(self.now),
-        };
+    fn begin(&mut self, Start { job, partition, allocation, time_limit, .. }: Start) {
+        let until = time_limit.end(self.now);
+        let holding = Holding { until, ..Holding::new(Uid(1000), partition, allocation.into(), self.now) };
         self.last_id += 1;
         self.planner.hold(JobId(self.last_id), holding);
-        self.running.push_back(JobId(self.last_id));
+        self.running.push_back((JobId(self.last_id), until));
         match self.arrays.get_mut(&job) {
             Some(array) => {
                 array.copies -= 1;
@@ -112,7 +108,16 @@ impl Driver {
     }
 
     fn finish(&mut self, position: usize) {
-        self.planner.release(self.running.swap_remove_front(position).expect("a job is running"));
+        self.planner.release(self.running.swap_remove_front(position).expect("a job is running").0);
+    }
+
+    /// Moves the clock on, and ends the jobs that reach their limits.
+    fn wait(&mut self, span: Seconds) {
+        self.now = self.now + span;
+        while let Some(position) = self.running.iter().position(|&(_, until)| until <= Some(self.now)) {
+            self.finish(position);
+        }
+        self.settle();
     }
 }
 
@@ -139,26 +144,20 @@ fn spread(mut times: Vec<Duration>) -> String {
 fn events(workload: Workload) -> String {
     let mut rng = Rng::with_seed(1);
     let mut driver = Driver::full(workload, 100_000, &mut rng);
-    while driver.running.front().is_some_and(|job| job.0 <= 2 * NODES / 50) {
-        driver.now = driver.now + Seconds(20);
+    while driver.running.front().is_some_and(|(job, _)| job.0 <= 2 * NODES / 50) {
         driver.finish(0);
-        driver.settle();
+        driver.wait(Seconds(20));
     }
     (0..driver.running.len()).for_each(|_| driver.submit(workload.draw(&mut rng), 1));
     driver.settle();
     let ([mut held, mut settled], mut slices) =
         ([[(); 2]; 2].map(|both| both.map(|()| Vec::new())), Vec::new());
-    for kind in (0..2).cycle().take(2000) {
-        driver.now = driver.now + Seconds(1);
+    for kind in (0..2).cycle().take(1000) {
+        driver.wait(Seconds(1));
         let (job, position) = (workload.draw(&mut rng), rng.usize(..driver.running.len()));
-        let (mut total, mut more) = timed(|| {
-            if kind == 0 {
-                driver.submit(job, 1)
-            } else {
-                driver.finish(position)
-            };
-            driver.slice()
-        });
+        let (mut total, ()) =
+            timed(|| if kind == 0 { driver.submit(job, 1) } else { driver.finish(position) });
+        let mut more = true;
         held[kind].push(total);
         while more {
             let took;
@@ -170,7 +169,7 @@ fn events(workload: Workload) -> String {
     }
     let ([submit, finish], [submitted, finished]) = (held.map(spread), settled.map(spread));
     format!(
-        "{} running\n    submission: {submit}; until settled: {submitted}\n    completion: {finish}; until settled: {finished}\n    later slices: {}",
+        "{} running\n    submission: {submit}; until settled: {submitted}\n    completion: {finish}; until settled: {finished}\n    slices of planning: {}",
         driver.running.len(),
         spread(slices)
     )

@@ -55,6 +55,21 @@ impl Amounts {
         lanes: [0; LANES],
     };
 
+    /// A claim of CPUs alone, which lets nobody oversubscribe them.
+    pub fn private_cpus(count: u32) -> Self {
+        Self { private: 1, ..Self::plain_cpus(count) }
+    }
+
+    pub fn plain_cpus(count: u32) -> Self {
+        Self { cpus: counted(count), shares: counted(count), ..Self::ZERO }
+    }
+
+    /// Of a node's capacity, a claim that leaves no job a CPU.
+    #[must_use]
+    pub fn all_cpus(self) -> Self {
+        Self { cpus: self.cpus, shares: self.shares, ..Self::ZERO }
+    }
+
     /// Of what is free, the CPUs that nobody uses.
     pub fn cpus(&self) -> u32 {
         uncounted(self.cpus)

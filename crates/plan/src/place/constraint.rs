@@ -36,6 +36,15 @@ enum Operator {
     Or,
 }
 
+/// The nodes that an expression without counts or `[a|b]` allows.
+pub fn nodes_with_features(machine: &Machine, text: &str) -> Result<NodeSet, Unfit> {
+    let Constraint { mut choices, counts } = Constraint::parse(machine, "Features", text)?;
+    let plain = choices.pop().filter(|_| choices.is_empty() && counts.is_empty());
+    plain.ok_or_else(|| {
+        Unfit::new(INVALID_FEATURE, format!("Features={text:?}: counts and brackets are not supported"))
+    })
+}
+
 impl Constraint {
     /// The sum of its counts, which is how many nodes a job gets that does not say.
     pub fn counted_nodes(&self) -> u32 {

@@ -200,7 +200,7 @@ impl Ledger {
     }
 
     /// The same nodes, with what it takes of each.
-    pub fn claims_of(&self, job: JobId) -> impl Iterator<Item = (NodeId, Amounts)> + '_ {
+    pub fn claims_of(&self, job: JobId) -> impl Iterator<Item = (NodeId, Amounts)> + Clone + '_ {
         let nodes = self.jobs.get(&job).into_iter().flat_map(|holding| holding.nodes.iter());
         nodes.filter_map(move |&node| {
             let held = self.get(node)?;

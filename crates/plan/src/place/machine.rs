@@ -210,6 +210,13 @@ impl Machine {
         }
     }
 
+    /// What a job gives up of its claim while it is suspended.
+    pub fn cpu_part(&self, node: NodeId, claim: Amounts) -> Amounts {
+        let mut part = Amounts { private: claim.private, lanes: claim.lanes, ..claim.all_cpus() };
+        self.class(node).pools.iter().for_each(|pool| part.lanes[pool.lane] = 0);
+        part
+    }
+
     pub(super) fn counts_memory(&self, partition: Option<PartitionId>) -> bool {
         partition.and_then(|id| self.partition(id).select_memory).unwrap_or(self.config().select.memory)
     }

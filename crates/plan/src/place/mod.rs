@@ -31,6 +31,7 @@ mod zones;
 pub use amounts::Amounts;
 pub use bounds::Totals;
 pub use check::check_allocation;
+pub use constraint::nodes_with_features;
 pub use ledger::{Held, Ledger};
 pub use machine::{ClassId, LicenseId, Machine, PartitionId};
 pub use node_set::{NodeId, NodeSet};

@@ -4,8 +4,8 @@ use muster_model::{Seconds, Time, TimeLimit, Uid};
 
 use super::lane::{Demand, Entry};
 use super::room::{NO_ROOM, Room};
-use super::span::{NEVER, Span};
-use super::{Choice, ShapeRef, Waiting};
+use super::span::{NEVER, Span, just_before};
+use super::{Choice, Prey, ShapeRef, Waiting};
 use crate::place::{Amounts, Machine, NodeId, NodeSet, Placement, Wishes};
 
 #[derive(Clone, Copy)]
@@ -18,6 +18,7 @@ pub struct Ask<'a> {
     pub deadline: Time,
     /// While it is set, `--switches` is binding. It is the moment when the job stops waiting for them.
     pub picky_until: Option<Time>,
+    pub prey: Option<&'a Prey>,
 }
 
 pub fn shortest_span(waiting: &Waiting, choice: &Choice) -> Span {
@@ -40,6 +41,7 @@ impl<'a> Ask<'a> {
             limit: choice.time_limit,
             deadline: waiting.deadline.unwrap_or(NEVER),
             picky_until: patience(machine, waiting, choice).filter(|&until| until > now),
+            prey: choice.prey.as_deref(),
         }
     }
 
@@ -55,12 +57,19 @@ impl<'a> Ask<'a> {
         Demand { memory: self.shape.memory_asked(), span: self.span }
     }
 
-    /// The last start that meets the deadline. A job without any limit is stopped by the deadline itself.
+    /// The last start that meets the deadline and lies within its allotment. A job without any limit is stopped by
+    /// the deadline itself.
     pub fn latest_start(&self) -> Time {
-        match self.span == TimeLimit::Unlimited.into() && self.deadline != NEVER {
-            true => Time(self.deadline.0.saturating_sub(1)),
+        let in_time = match self.span == TimeLimit::Unlimited.into() && self.deadline != NEVER {
+            true => just_before(self.deadline),
             false => self.span.before(self.deadline),
-        }
+        };
+        self.shape.allotment().map_or(in_time, |allotment| in_time.min(just_before(allotment.closes())))
+    }
+
+    /// When a run that would last until `end` is over, if its allotment ends it sooner.
+    pub fn cut(&self, end: Time) -> Time {
+        self.shape.allotment().and_then(|allotment| allotment.cutoff).map_or(end, |cutoff| end.min(cutoff))
     }
 
     /// Its limit cut to the whole minutes in `available`, but never below its minimum.

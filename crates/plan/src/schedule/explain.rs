@@ -11,8 +11,11 @@ use super::pass::competes;
 use super::queue::places;
 use super::remedy::remedies;
 use super::shortage::shortages;
+use super::situation::Situation;
 use super::span::HORIZON;
-use super::{Forecast, Outlook, Planned, Reason, Remedy, Resource, Shortage, Waiting};
+use super::{
+    Allotment, AllotmentId, Forecast, Outlook, Planned, Reason, Remedy, Resource, Shortage, Waiting, walls,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Explanation {
@@ -27,6 +30,8 @@ pub struct Explanation {
     /// The first few of the jobs ahead that compete for its nodes or licences, and how many there are.
     pub ahead: Vec<Ahead>,
     pub ahead_count: usize,
+    /// The allotments of other jobs that would keep some of its nodes or licences from it if it started now.
+    pub walls: Vec<AllotmentId>,
     /// Until when it insists on its `--switches`.
     pub switches_until: Option<Time>,
     /// Any one of these would start it now.
@@ -45,9 +50,17 @@ pub struct Ahead {
     pub job: JobId,
     pub owner: Uid,
     pub priority: u32,
-    /// Its partition has a higher PriorityTier, so priorities do not count.
-    pub by_tier: bool,
+    /// What puts it ahead, where priorities do not count.
+    pub precedence: Option<Precedence>,
     pub start: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precedence {
+    /// It may preempt, or has.
+    Preemption,
+    Allotment,
+    Tier,
 }
 
 const AHEAD_NAMED: usize = 10;
@@ -78,9 +91,16 @@ pub fn explain(outlook: &Outlook, now: Time, waiting: &Waiting) -> Option<Explan
         shortages,
         ahead,
         ahead_count,
+        walls: walls_of(&draft.situation, &ask),
         switches_until: ask.picky_until,
         remedies: remedies(&draft, ask),
     })
+}
+
+fn walls_of(situation: &Situation, ask: &Ask) -> Vec<AllotmentId> {
+    let is_wanted =
+        |wall: &&Allotment| walls::has_licenses_of(ask, wall) || walls::has_nodes_of(situation, ask, wall);
+    walls::met(situation, ask).filter(is_wanted).map(|wall| wall.id).collect()
 }
 
 /// Those that leave its planned nodes before its start, or any node that could serve if it has no start time.
@@ -118,7 +138,7 @@ fn ahead(draft: &Draft, forecast: &Forecast, rank: Rank, ask: &Ask) -> (Vec<Ahea
     let named = entries.iter().take(AHEAD_NAMED).map(|entry| {
         let (job, owner, priority) = (entry.waiting.job, entry.waiting.owner, entry.choice().priority);
         let start = forecast.get(job).map(|planned| planned.start);
-        Ahead { job, owner, priority, by_tier: entry.rank.tier != rank.tier, start }
+        Ahead { job, owner, priority, precedence: entry.rank.standing.0.over(rank.standing.0), start }
     });
     (named.collect(), entries.len())
 }

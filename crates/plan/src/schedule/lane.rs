@@ -7,18 +7,22 @@ use muster_model::{JobId, MiB};
 
 use super::ask::shortest_span;
 use super::span::Span;
-use super::{Choice, ShapeRef, Waiting};
+use super::{Choice, Precedence, Prey, ShapeRef, Waiting};
 use crate::place::PartitionId;
 
 /// The place of one of a job's choices in the queue. Less goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
-    pub tier: Reverse<u16>,
+    pub standing: Reverse<Standing>,
     priority: Reverse<u32>,
     order: JobId,
     job: JobId,
     choice: u32,
 }
+
+/// What counts before priorities, the weightiest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Standing(u32);
 
 /// The two ways in which the jobs of a lane differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,12 +57,12 @@ struct Chunk {
 const CHUNK: usize = if cfg!(test) { 4 } else { 128 };
 
 impl Rank {
-    pub const FIRST: Self = Self::bound(u16::MAX, u32::MAX, 0);
+    pub const FIRST: Self = Self::bound(u32::MAX, u32::MAX, 0);
     pub const LAST: Self = Self::bound(0, 0, u32::MAX);
 
-    const fn bound(tier: u16, priority: u32, id: u32) -> Self {
+    const fn bound(standing: u32, priority: u32, id: u32) -> Self {
         Self {
-            tier: Reverse(tier),
+            standing: Reverse(Standing(standing)),
             priority: Reverse(priority),
             order: JobId(id),
             job: JobId(id),
@@ -68,16 +72,34 @@ impl Rank {
 
     pub fn new(tier: u16, waiting: &Waiting, choice: usize) -> Self {
         let (job, order, priority) = (waiting.job, waiting.order, waiting.choices[choice].priority);
-        Self { tier: Reverse(tier), priority: Reverse(priority), order, job, choice: choice as u32 }
+        let standing = Standing::new(tier, &waiting.choices[choice]);
+        Self { standing: Reverse(standing), priority: Reverse(priority), order, job, choice: choice as u32 }
     }
 
     pub fn next(self) -> Self {
         Self { choice: self.choice + 1, ..self }
     }
 
-    /// Before all of the job's choices of this tier and priority, and after every job that is ahead of it.
+    /// Before all of the job's choices of this standing and priority, and after every job that is ahead of it.
     pub fn of_job(self) -> Self {
         Self { choice: 0, ..self }
+    }
+}
+
+impl Standing {
+    fn new(tier: u16, choice: &Choice) -> Self {
+        let height = choice.prey.as_ref().map_or(0, |prey| prey.height);
+        let flags = u32::from(choice.has_preempted) << 1 | u32::from(choice.shape.allotment().is_some());
+        Self(flags << 24 | u32::from(height) << 16 | u32::from(tier))
+    }
+
+    /// Why it goes before a lower one, unless they are the same.
+    pub fn over(self, other: Self) -> Option<Precedence> {
+        Some(match (self.0 ^ other.0).checked_ilog2()? {
+            ..16 => Precedence::Tier,
+            24 => Precedence::Allotment,
+            _ => Precedence::Preemption,
+        })
     }
 }
 
@@ -142,6 +164,10 @@ impl Lane {
 
     pub fn head(&self) -> &Entry {
         &self.chunks[0].entries[0]
+    }
+
+    pub fn prey(&self) -> Option<&Prey> {
+        self.head().choice().prey.as_deref()
     }
 
     pub fn has_one(&self) -> bool {

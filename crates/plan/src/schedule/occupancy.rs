@@ -1,12 +1,13 @@
 //! The holdings by node and by licence, each in the order of their ends.
 
+use foldhash::HashMap;
 use muster_model::{JobId, Sharing, Time};
 
-use super::Holding;
-use super::situation::Situation;
+use super::situation::{Situation, put};
 use super::span::held_end;
 use super::vacancy::Vacancy;
-use crate::place::{Amounts, LicenseId, Machine, NodeId};
+use super::{Exposure, Holding};
+use crate::place::{Amounts, LicenseId, Machine, NodeId, NodeSet};
 
 #[derive(Clone, Copy)]
 pub struct Stay<T> {
@@ -21,6 +22,14 @@ pub struct Occupancy {
     pub vacancy: Vacancy,
     /// How many holdings keep other users off their nodes.
     fences: usize,
+    /// Where the jobs of each caste can be preempted. Those that are leaving have no caste.
+    exposed: HashMap<Option<u32>, Grounds>,
+}
+
+#[derive(Default)]
+struct Grounds {
+    nodes: NodeSet,
+    jobs: HashMap<NodeId, u32>,
 }
 
 pub fn licenses_of<'a>(machine: &'a Machine, holding: &'a Holding) -> impl Iterator<Item = (LicenseId, u32)> {
@@ -53,6 +62,7 @@ impl Occupancy {
             licenses: vec![Vec::new(); situation.machine.license_count()],
             vacancy: Vacancy::new(&situation.machine),
             fences: 0,
+            exposed: HashMap::default(),
         };
         for (&job, holding) in &situation.holdings {
             occupancy.add(situation, job, holding);
@@ -73,11 +83,25 @@ impl Occupancy {
         self.fences > 0
     }
 
+    pub fn exposed(&self, caste: Option<u32>) -> Option<&NodeSet> {
+        self.exposed.get(&caste).map(|grounds| &grounds.nodes)
+    }
+
+    fn count_exposed(&mut self, node: NodeId, exposure: Exposure, change: i32) {
+        if exposure != Exposure::Safe {
+            let grounds = self.exposed.entry(exposure.caste().map(|caste| caste.id)).or_default();
+            let jobs = grounds.jobs.entry(node).or_default();
+            *jobs = jobs.saturating_add_signed(change);
+            put(&mut grounds.nodes, node, *jobs > 0);
+        }
+    }
+
     /// For a job that the ledger holds.
     pub fn add(&mut self, situation: &Situation, job: JobId, holding: &Holding) {
         let until = held_end(holding.until);
         for (node, claim) in situation.ledger.claims_of(job) {
             arrive(&mut self.nodes[node.index()], Stay { until, job, claim });
+            self.count_exposed(node, holding.exposure, 1);
         }
         for (license, count) in licenses_of(&situation.machine, holding) {
             arrive(&mut self.licenses[license.index()], Stay { until, job, claim: count.into() });
@@ -103,6 +127,7 @@ impl Occupancy {
         let there = stays.get(at).is_some_and(|stay| stay.job == job);
         if there {
             stays.remove(at);
+            self.count_exposed(node, holding.exposure, -1);
         }
         there
     }

@@ -1,5 +1,6 @@
 //! The planner as it stood at one moment, for readers on other threads.
 
+use std::hash::Hash;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use foldhash::HashMap;
@@ -8,11 +9,11 @@ use muster_model::{JobId, MiB, Time};
 use super::ask::Ask;
 use super::forecast::Draft;
 use super::lane::{Lane, Rank};
-use super::plan::Reservation;
+use super::plan::{Reservation, Venue, venue};
 use super::queue::{LaneKey, places};
 use super::situation::Situation;
-use super::{Choice, Explanation, Forecast, Planned, Waiting, explain};
-use crate::place::{Ledger, Machine, NodeId, NodeSet, PartitionId};
+use super::{Allotment, AllotmentId, Choice, Explanation, Forecast, Planned, Waiting, explain, walls};
+use crate::place::{Ledger, Machine, NodeId, NodeSet};
 
 #[derive(Clone)]
 pub struct Outlook {
@@ -27,9 +28,13 @@ pub struct Outlook {
 pub struct Findings {
     planned_nodes: OnceLock<NodeSet>,
     /// The first job of each partition that could run there.
-    firsts: OnceLock<HashMap<PartitionId, Rank>>,
-    could_fit: Mutex<HashMap<(LaneKey, MiB), bool>>,
+    firsts: OnceLock<HashMap<Venue, Rank>>,
+    could_fit: Mutex<HashMap<Key, bool>>,
+    /// By how many allotments a job meets too, since a longer one meets the same and more.
+    walls: Mutex<HashMap<(Key, usize), Option<AllotmentId>>>,
 }
+
+type Key = (LaneKey, MiB);
 
 /// Why a job has not started.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +47,28 @@ pub enum Reason {
     /// It cannot run without some of these nodes, which are out.
     NodesUnavailable(NodeSet),
     PartitionDown,
+    /// Its own allotment has not opened.
+    AllotmentClosed,
+    /// It could not run to its limit without the nodes of this allotment of other jobs.
+    Allotted(AllotmentId),
+}
+
+impl Reason {
+    /// A job with several partitions shows the reason that is nearest to a start.
+    fn distance(&self) -> u8 {
+        match self {
+            Self::Resources => 0,
+            Self::Priority => 1,
+            Self::Licenses => 2,
+            Self::Allotted(_) => 3,
+            Self::NodesUnavailable(_) => 4,
+            Self::AllotmentClosed | Self::PartitionDown => 5,
+        }
+    }
+}
+
+fn remembered<K: Eq + Hash, V: Copy>(known: &Mutex<HashMap<K, V>>, key: K, find: impl FnOnce() -> V) -> V {
+    *known.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_insert_with(find)
 }
 
 impl Outlook {
@@ -62,9 +89,13 @@ impl Outlook {
         &self.situation.ledger
     }
 
-    /// Two outlooks of one planner with the same version give the same forecast for the same time.
+    /// Two outlooks with the same version give the same forecast for the same time.
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    pub fn allotments(&self) -> &[Arc<Allotment>] {
+        &self.situation.allotments
     }
 
     pub fn waiting(&self, job: JobId) -> Option<&Waiting> {
@@ -95,36 +126,44 @@ impl Outlook {
     pub fn reason(&self, job: JobId) -> Option<Reason> {
         let (situation, waiting) = (&self.situation, self.situation.queue.get(job)?);
         let choices = places(&situation.machine, waiting).zip(&waiting.choices);
-        let mut open = choices.filter(|(_, choice)| situation.is_open(choice.shape.partition())).peekable();
-        let Some(&(_, favourite)) = open.peek() else { return Some(Reason::PartitionDown) };
-        let mut viable = open.filter(|(_, choice)| self.could_fit(waiting, choice)).peekable();
-        let is_first = |rank, choice: &Choice| self.firsts().get(&choice.shape.partition()) == Some(&rank);
-        Some(if viable.peek().is_none() {
-            Reason::NodesUnavailable(favourite.shape.nodes().difference(&situation.nodes.usable))
-        } else if !situation.has_licenses_for(&favourite.shape) {
-            Reason::Licenses
-        } else if viable.any(|((rank, _), choice)| is_first(rank, choice)) {
-            Reason::Resources
-        } else {
-            Reason::Priority
-        })
+        let open = choices.filter(|(_, choice)| situation.is_open(choice.shape.partition()));
+        let reasons = open.map(|((rank, _), choice)| {
+            let is_first = || self.firsts().get(&venue(&choice.shape)) == Some(&rank);
+            self.obstacle(waiting, choice)
+                .unwrap_or_else(|| if is_first() { Reason::Resources } else { Reason::Priority })
+        });
+        Some(reasons.min_by_key(Reason::distance).unwrap_or(Reason::PartitionDown))
     }
 
-    fn could_fit(&self, waiting: &Waiting, choice: &Choice) -> bool {
-        let key = (LaneKey::of(&choice.shape, waiting.owner), choice.shape.memory_asked());
-        let mut known = self.findings.could_fit.lock().unwrap_or_else(PoisonError::into_inner);
-        let ask = || Ask::new(&self.situation.machine, self.situation.now, waiting, choice);
-        *known.entry(key).or_insert_with(|| self.situation.could_ever_fit(&ask()))
+    /// What keeps the job back, if it is not just other jobs on its nodes.
+    fn obstacle(&self, waiting: &Waiting, choice: &Choice) -> Option<Reason> {
+        let situation = &self.situation;
+        let ask = Ask::new(&situation.machine, situation.now, waiting, choice);
+        let key = (LaneKey::of(ask.shape, ask.owner, None), ask.shape.memory_asked());
+        if ask.shape.opens() > situation.now {
+            return Some(Reason::AllotmentClosed);
+        }
+        if !remembered(&self.findings.could_fit, key, || situation.could_ever_fit(&ask)) {
+            return Some(Reason::NodesUnavailable(ask.shape.nodes().difference(&situation.nodes.usable)));
+        }
+        if walls::lacks_licenses(situation, &ask) {
+            return Some(Reason::Licenses);
+        }
+        let met = Some(walls::met(situation, &ask).count()).filter(|&count| count > 0)?;
+        let wall = || walls::before_nodes(situation, &ask).map(|wall| wall.id);
+        remembered(&self.findings.walls, (key, met), wall).map(Reason::Allotted)
     }
 
-    fn firsts(&self) -> &HashMap<PartitionId, Rank> {
+    fn firsts(&self) -> &HashMap<Venue, Rank> {
         self.findings.firsts.get_or_init(|| {
             let mut firsts = HashMap::default();
             let licensed = |lane: &&Lane| self.situation.has_licenses_for(&lane.leanest);
             for lane in self.situation.open_lanes().map(|(_, lane)| lane).filter(licensed) {
-                let first = firsts.entry(lane.partition()).or_insert(Rank::LAST);
+                let first = firsts.entry(venue(&lane.leanest)).or_insert(Rank::LAST);
                 let mut earlier = lane.entries_from(Rank::FIRST).take_while(|entry| entry.rank < *first);
-                if let Some(entry) = earlier.find(|entry| self.could_fit(&entry.waiting, entry.choice())) {
+                if let Some(entry) =
+                    earlier.find(|entry| self.obstacle(&entry.waiting, entry.choice()).is_none())
+                {
                     *first = entry.rank;
                 }
             }
@@ -146,7 +185,17 @@ impl Outlook {
             trial.kept = Arc::default();
         }
         queue.insert(machine, &Arc::new(waiting));
-        trial.forecast_through(now, job).get(job).cloned()
+        trial.at_once(now, job).or_else(|| trial.forecast_through(now, job).get(job).cloned())
+    }
+
+    /// A job that can start does so before the jobs ahead of it that have no reservation, which a forecast plans first.
+    fn at_once(&self, now: Time, job: JobId) -> Option<Planned> {
+        let waiting = self.situation.queue.get(job)?;
+        let choices = places(self.machine(), waiting).map(|(rank, _)| rank).zip(&waiting.choices);
+        let (rank, choice) = choices
+            .filter(|(_, choice)| self.situation.is_open(choice.shape.partition()))
+            .min_by_key(|&(rank, _)| rank)?;
+        self.draft(now, rank.of_job()).start_at_once(&Ask::new(self.machine(), now, waiting, choice))
     }
 
     /// The facts behind a job's wait. They are all empty if it is not waiting.

@@ -4,17 +4,18 @@
 //! job. Where the next in line is the one that fits, or nothing fits, none is made at all.
 
 use foldhash::HashMap;
-use muster_model::Uid;
+use muster_model::{TimeLimit, Uid};
 
 use super::ask::Ask;
+use super::hunt::{self, Candidate, Hunt, Takeover};
 use super::lane::{Demand, Entry, Lane, Rank};
 use super::occupancy::Occupancy;
 use super::plan::{Plan, backfills};
 use super::queue::{Agenda, LaneKey};
 use super::situation::Situation;
 use super::span::DAWN;
-use super::{ShapeRef, Start, present};
-use crate::place::{LicenseId, Placement};
+use super::{Exposure, Prey, ShapeRef, Start, present, without_cpus};
+use crate::place::{Ledger, LicenseId, Placement};
 
 pub struct Pass {
     /// The jobs that are still to be tried.
@@ -37,6 +38,7 @@ struct Missed {
 
 pub enum Outcome {
     Start(Start),
+    Preempt(Start),
     /// About this many microseconds of work were done.
     Worked(usize),
     /// The reservation should be made anew before a job is turned away for it.
@@ -68,19 +70,12 @@ impl Pass {
         self.misses.clear();
         (self.first_passed, self.may_shift) = (Rank::LAST, false);
         for (key, lane) in situation.open_lanes() {
-            self.admit(situation, occupancy, &lane.leanest, lane.head().rank, key);
+            self.admit(may_start(situation, occupancy, &lane.leanest, lane.prey()), lane.head().rank, key);
         }
     }
 
-    pub fn admit(
-        &mut self,
-        situation: &Situation,
-        occupancy: &Occupancy,
-        shape: &ShapeRef,
-        rank: Rank,
-        key: LaneKey,
-    ) {
-        if present::may_fit(situation, occupancy, shape) {
+    pub fn admit(&mut self, is_hopeful: bool, rank: Rank, key: LaneKey) {
+        if is_hopeful {
             self.hopefuls.insert((rank, key));
         } else {
             self.first_passed = self.first_passed.min(rank);
@@ -112,15 +107,31 @@ impl Pass {
         if ask.latest_start() < situation.now || self.has_missed(missed, entry.demand) {
             return self.pass_over(rank, 1);
         }
-        match present::fit(situation, occupancy, plan, &ask) {
-            Some(placement) => self.judge(situation, occupancy, plan, entry, &ask, &placement),
-            None if self.may_shift && present::may_fit(situation, occupancy, ask.shape) => Outcome::Shift,
-            None => {
-                let fits = |ask: &Ask| present::fit(situation, occupancy, plan, ask).is_some();
-                self.note_miss(missed, lane, &ask, fits);
-                self.pass_over(rank, 4 + occupancy.vacancy.open_nodes() / 16)
-            }
+        // Only the calendar shows allotments, and a hunt reads it too.
+        if !plan.has_begun() && (ask.prey.is_some() || !situation.allotments.is_empty()) {
+            return Outcome::Worked(plan.prepare(situation, occupancy));
         }
+        if let Some(placement) = present::fit(situation, occupancy, plan, &ask) {
+            return self.judge(situation, occupancy, plan, entry, &ask, &placement);
+        }
+        if self.may_shift && present::may_fit(situation, occupancy, ask.shape) {
+            return Outcome::Shift;
+        }
+        if let Some(hunt) = Hunt::new(situation, occupancy, plan, &ask) {
+            let work = hunt.work();
+            if !plan.is_complete_before(rank.of_job()) {
+                return Outcome::Worked(work + reserve_towards(situation, occupancy, plan, rank.of_job()));
+            }
+            match hunt.choose().and_then(|takeover| self.take_over(situation, plan, entry, &ask, &takeover)) {
+                Some(outcome) => return outcome,
+                // Its reservation will show the next of its lane whether enough is left for that one too.
+                None if plan.is_due(situation, lane) => return self.pass_over(rank, work),
+                None => self.note_miss(missed, lane, &ask, |_| true),
+            }
+        } else {
+            self.note_miss(missed, lane, &ask, |ask| can_start(situation, occupancy, plan, ask));
+        }
+        self.pass_over(rank, 4 + occupancy.vacancy.open_nodes() / 16)
     }
 
     fn next_in<'a>(
@@ -133,7 +144,7 @@ impl Pass {
     ) -> Option<&'a Entry> {
         let misses = self.misses.get(&Missed::whole(key)).map_or(&[][..], Vec::as_slice);
         let hopeful = |demand| !misses.iter().any(|miss| miss.within(demand));
-        let open = hopeful(lane.least()) && present::may_fit(situation, occupancy, &lane.leanest);
+        let open = hopeful(lane.least()) && may_start(situation, occupancy, &lane.leanest, lane.prey());
         if !open || !misses.is_empty() {
             self.first_passed = self.first_passed.min(from);
         }
@@ -190,13 +201,77 @@ impl Pass {
             return Outcome::Worked(reserve_towards(situation, occupancy, plan, rank));
         }
         self.may_shift = plan.binding().len() == 1 && situation.machine.node_count() > 1;
-        Outcome::Start(Start {
-            job: entry.waiting.job,
-            partition: situation.machine.partition(ask.shape.partition()).name.clone(),
-            allocation: situation.ledger.allocate(ask.shape, placement),
-            time_limit: plan.grant(situation.now, ask, DAWN, placement),
-        })
+        Outcome::Start(self.start(
+            &situation.ledger,
+            plan.grant(situation.now, ask, DAWN, placement),
+            entry,
+            placement,
+        ))
     }
+
+    fn start(&self, ledger: &Ledger, time_limit: TimeLimit, entry: &Entry, placement: &Placement) -> Start {
+        let shape = &entry.choice().shape;
+        Start {
+            job: entry.waiting.job,
+            partition: ledger.machine().partition(shape.partition()).name.clone(),
+            allocation: ledger.allocate(shape, placement),
+            time_limit,
+            allotment: shape.allotment_id(),
+            victims: Vec::new(),
+            backfilled: self.first_passed < entry.rank.of_job(),
+        }
+    }
+
+    /// Jobs are ended first, and others are suspended only once those have gone. `None` is to wait for that.
+    fn take_over(
+        &self,
+        situation: &Situation,
+        plan: &Plan,
+        entry: &Entry,
+        ask: &Ask,
+        takeover: &Takeover,
+    ) -> Option<Outcome> {
+        let Takeover { placement, from } = takeover;
+        let is_at_once = from.iter().all(|candidate| candidate.exposure.stays());
+        let is_due = |victim: &&Candidate| victim.is_victim() && victim.exposure.stays() == is_at_once;
+        let victims: Vec<_> = from.iter().filter(is_due).map(|victim| victim.job).collect();
+        if victims.is_empty() && !is_at_once {
+            return None;
+        }
+        let limit = plan.grant(situation.now, ask, DAWN, placement);
+        let start = Start { victims, ..self.start(&ledger_after(situation, from), limit, entry, placement) };
+        Some(if is_at_once { Outcome::Start(start) } else { Outcome::Preempt(start) })
+    }
+}
+
+/// The ledger as it will be once these jobs have made way.
+fn ledger_after(situation: &Situation, going: &[Candidate]) -> Ledger {
+    let mut ledger = situation.ledger.clone();
+    for &Candidate { job, exposure, .. } in going {
+        ledger.release(job);
+        if let Some(holding) = situation.holdings.get(&job).filter(|_| Exposure::stays(exposure)) {
+            let partition = situation.machine.partition_id(&holding.partition);
+            ledger.hold(job, holding.owner, partition, &without_cpus(&holding.allocation).into());
+        }
+    }
+    ledger
+}
+
+/// A quick test that rules out most of what can neither start nor preempt now.
+pub fn may_start(
+    situation: &Situation,
+    occupancy: &Occupancy,
+    shape: &ShapeRef,
+    prey: Option<&Prey>,
+) -> bool {
+    present::may_fit(situation, occupancy, shape)
+        || prey.is_some_and(|prey| hunt::has_quarry(situation, occupancy, shape, prey))
+}
+
+/// Whether it fits what is free now, or would once it had preempted.
+pub fn can_start(situation: &Situation, occupancy: &Occupancy, plan: &Plan, ask: &Ask) -> bool {
+    present::fit(situation, occupancy, plan, ask).is_some()
+        || Hunt::new(situation, occupancy, plan, ask).is_some()
 }
 
 /// Whether any job before `rank` could use a node or a licence that this shape could.

@@ -2,21 +2,22 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use muster_config::Scheduler;
 use muster_model::{JobId, Time, TimeLimit, Uid};
 
 use super::ask::Ask;
 use super::bounds::Bounds;
-use super::calendar::Calendar;
-use super::indexes::Indexes;
+use super::calendar::Booking;
 use super::lane::{Entry, Lane, Rank};
 use super::occupancy::Occupancy;
 use super::queue::{Agenda, LaneKey, places};
 use super::search::{Search, Slot};
 use super::situation::Situation;
-use super::span::{DAWN, NEVER, booked_end, just_after};
-use super::{ShapeRef, present};
+use super::span::{DAWN, NEVER, booked_end, just_after, just_before};
+use super::tail::Tail;
+use super::views::{View, Views};
+use super::{AllotmentId, ShapeRef, present};
 use crate::place::{Amounts, NodeId, NodeSet, PartitionId, Placement};
 
 /// Amounts on named nodes, kept for one copy of a job.
@@ -31,7 +32,7 @@ pub struct Reservation {
 }
 
 pub struct Plan {
-    pub calendar: Calendar,
+    pub views: Views,
     /// Until the first reservation is wanted, nothing here is kept up.
     begun: bool,
     binding: Arc<Vec<Arc<Reservation>>>,
@@ -41,25 +42,29 @@ pub struct Plan {
     line: Agenda,
     copies: HashMap<JobId, u32>,
     /// The partitions whose first blocked job has been served.
-    served: Vec<bool>,
+    served: HashSet<Venue>,
+    /// Each allotment has a quota of its own, or jobs that wait for it would leave others none.
+    made: HashMap<Option<AllotmentId>, u32>,
     first_start: Time,
     fenced: bool,
-    indexes: Indexes,
     bounds: Bounds,
+    /// Once it is there, starts need not be the earliest.
+    pub tail: Option<Tail>,
     /// Without backfill, the nodes that a blocked job stands before, and when each partition's last job starts.
     pub barred: NodeSet,
     turns: HashMap<PartitionId, Time>,
 }
 
-const REDRAWN_AT_ONCE: usize = if cfg!(test) { 3 } else { 256 };
+/// Jobs that queue for the same nodes.
+pub type Venue = (PartitionId, Option<AllotmentId>);
 
-impl Reservation {
-    pub fn cpus(&self) -> u32 {
-        self.placement.nodes.iter().map(|claim| claim.amounts.cpus()).sum()
-    }
+pub fn venue(shape: &ShapeRef) -> Venue {
+    (shape.partition(), shape.allotment_id())
 }
 
-pub fn claims(placement: &Placement) -> impl Iterator<Item = (NodeId, Amounts)> + '_ {
+const REDRAWN_AT_ONCE: usize = if cfg!(test) { 3 } else { 256 };
+
+pub fn claims(placement: &Placement) -> impl Iterator<Item = (NodeId, Amounts)> + Clone + '_ {
     placement.nodes.iter().map(|claim| (claim.node, claim.amounts))
 }
 
@@ -70,17 +75,18 @@ pub fn backfills(situation: &Situation) -> bool {
 impl Plan {
     pub fn new(situation: &Situation) -> Self {
         Self {
-            calendar: Calendar::new(&situation.machine),
+            views: Views::new(situation),
             begun: false,
             binding: Arc::default(),
             line: Agenda::new(),
             copies: HashMap::default(),
-            served: vec![false; situation.machine.config().partitions.len()],
+            served: HashSet::default(),
+            made: HashMap::default(),
             first_start: NEVER,
             fenced: false,
-            indexes: Indexes::default(),
             spent: None,
             bounds: Bounds::default(),
+            tail: None,
             barred: NodeSet::default(),
             turns: HashMap::default(),
         }
@@ -92,26 +98,21 @@ impl Plan {
             self.spent = Some(std::mem::take(&mut self.binding));
             self.line.clear();
             self.copies.clear();
-            self.served.fill(false);
+            self.served.clear();
+            self.made.clear();
             self.bounds.clear();
             self.barred.clear();
             self.turns.clear();
         }
     }
 
-    /// For a node whose holdings or availability have changed.
-    pub fn mark(&mut self, node: NodeId) {
-        self.calendar.mark(node);
-        self.indexes.mark(node);
-    }
-
     /// Does some of the work of beginning, and says how much.
     pub fn prepare(&mut self, situation: &Situation, occupancy: &Occupancy) -> usize {
         if let Some(spent) = self.spent.take() {
-            self.indexes.drop_copies();
+            self.views.drop_copies();
             return spent.len() / 8;
         }
-        if !self.calendar.redraw(situation, occupancy, REDRAWN_AT_ONCE) {
+        if !self.views.redraw(situation, occupancy, REDRAWN_AT_ONCE) {
             return REDRAWN_AT_ONCE / 8;
         }
         self.begin(situation, occupancy, &[]);
@@ -120,7 +121,7 @@ impl Plan {
 
     /// Begins a plan that has left nothing behind, with the reservations that were `kept` from another.
     pub fn begin(&mut self, situation: &Situation, occupancy: &Occupancy, kept: &[Arc<Reservation>]) {
-        self.begun = self.calendar.redraw(situation, occupancy, usize::MAX);
+        self.begun = self.views.redraw(situation, occupancy, usize::MAX);
         let from = kept.last().map_or(Rank::FIRST, |last| last.rank);
         self.line = situation.open_lanes().map(|(key, lane)| (lane.head().rank.max(from), key)).collect();
         kept.iter().for_each(|reservation| self.bind(situation, Arc::clone(reservation)));
@@ -148,9 +149,11 @@ impl Plan {
         ((self.fenced || occupancy.has_fences()) && key.owner.is_none()).then_some(owner)
     }
 
-    /// Takes in a job that has joined the queue, unless it belongs before a reservation that is made.
-    pub fn admit(&mut self, rank: Rank, key: LaneKey) -> bool {
-        let behind = self.binding.last().is_none_or(|last| last.rank < rank);
+    /// Takes in a job that has joined the queue, unless it belongs before a reservation that is made, or has no
+    /// calendar.
+    pub fn admit(&mut self, rank: Rank, key: LaneKey, shape: &ShapeRef) -> bool {
+        let has_view = !self.begun || self.views.has(shape.allotment_id());
+        let behind = has_view && self.binding.last().is_none_or(|last| last.rank < rank);
         if self.begun && behind {
             self.line.insert((rank, key));
         }
@@ -179,20 +182,23 @@ impl Plan {
             return 0;
         }
         let wanted = entry.waiting.copies.saturating_sub(self.copies_of(entry.waiting.job));
-        let reservation = (wanted > 0).then(|| self.find(situation, occupancy, entry, NEVER)).flatten();
+        let is_wanted = wanted > 0 && entry.choice().reserves;
+        let reservation = is_wanted.then(|| self.find(situation, occupancy, entry, NEVER)).flatten();
         self.line.insert((if wanted > 1 && reservation.is_some() { rank } else { rank.next() }, key));
         let nodes = reservation.as_ref().map_or(0, |reservation| reservation.placement.nodes.len());
         reservation.into_iter().for_each(|reservation| self.bind(situation, Arc::new(reservation)));
         nodes
     }
 
-    fn is_due(&self, situation: &Situation, lane: &Lane) -> bool {
+    pub fn is_due(&self, situation: &Situation, lane: &Lane) -> bool {
         let quota = if backfills(situation) { situation.machine.config().bf_reservations } else { 0 };
-        self.binding.len() < quota as usize || !self.served[lane.partition().index()]
+        let made = self.made.get(&lane.leanest.allotment_id()).copied().unwrap_or(0);
+        made < quota || !self.served.contains(&venue(&lane.leanest))
     }
 
     fn bind(&mut self, situation: &Situation, reservation: Arc<Reservation>) {
         self.book(situation, &reservation, 1);
+        *self.made.entry(reservation.shape.allotment_id()).or_default() += 1;
         if reservation.start != DAWN {
             self.first_start = self.first_start.min(reservation.start);
             self.serve(situation, &reservation);
@@ -204,24 +210,36 @@ impl Plan {
     fn serve(&mut self, situation: &Situation, reservation: &Reservation) {
         let Some(waiting) = situation.queue.get(reservation.job) else { return };
         for ((rank, _), choice) in places(&situation.machine, waiting).zip(&waiting.choices) {
-            let ask = Ask::new(&situation.machine, situation.now, waiting, choice);
-            let served = &mut self.served[choice.shape.partition().index()];
-            *served = *served || rank.of_job() == reservation.rank.of_job() && situation.could_ever_fit(&ask);
+            let ask = || Ask::new(&situation.machine, situation.now, waiting, choice);
+            let is_open =
+                rank.of_job() == reservation.rank.of_job() && !self.served.contains(&venue(&choice.shape));
+            if is_open && situation.could_ever_fit(&ask()) {
+                self.served.insert(venue(&choice.shape));
+            }
         }
     }
 
     pub fn book(&mut self, situation: &Situation, reservation: &Reservation, copies: u32) {
         *self.copies.entry(reservation.job).or_default() += copies;
         let Reservation { shape, start, end, placement, .. } = reservation;
-        self.calendar.book((*start, *end), claims(placement), shape.licenses());
+        // A job that waits for licences may start long after its nodes are free.
+        if self.tail.is_some() && shape.licenses().is_empty() && shape.allotment().is_none() {
+            claims(placement).for_each(|(node, _)| self.views.forfeit_before(*start, node));
+        }
+        let booking =
+            Booking { time: (*start, *end), allotment: shape.allotment_id(), licenses: shape.licenses() };
+        self.views.book(booking, claims(placement));
+        if let Some(tail) = &mut self.tail {
+            claims(placement).for_each(|(node, _)| tail.review(self.views.calendar(None), node));
+        }
         self.fenced |= shape.fences_user();
-        if !backfills(situation) && *start != DAWN {
+        if !backfills(situation) && *start != DAWN && shape.allotment().is_none() {
             self.barred.insert_all(situation.machine.partition_nodes(shape.partition()));
             self.turns.insert(shape.partition(), *start);
         }
     }
 
-    /// The earliest start for one copy of a job among its partitions of the entry's tier and priority.
+    /// The earliest start for one copy of a job among its partitions of the entry's standing and priority.
     pub fn find(
         &mut self,
         situation: &Situation,
@@ -235,13 +253,14 @@ impl Plan {
                 let ask = Ask::new(&situation.machine, situation.now, waiting, choice);
                 if let Some(slot) = self.earliest(situation, occupancy, &ask, latest.min(ask.latest_start()))
                 {
-                    latest = Time(slot.start.0 - 1);
+                    latest = just_before(slot.start);
                     best = Some((ask, slot));
                 }
             }
         }
         let (ask, Slot { start, placement }) = best?;
-        let end = booked_end(start.max(situation.now), self.grant(situation.now, &ask, start, &placement));
+        let limit = self.grant(situation.now, &ask, start, &placement);
+        let end = ask.cut(booked_end(start.max(situation.now), limit));
         Some(Reservation {
             job: waiting.job,
             rank: entry.rank,
@@ -257,8 +276,9 @@ impl Plan {
         if ask.span == ask.limit.into() {
             return ask.limit;
         }
+        let calendar = self.views.calendar(ask.shape.allotment_id());
         let gap_end =
-            self.begun.then(|| self.calendar.lasts_until(start, claims(placement), ask.shape.licenses()));
+            self.begun.then(|| calendar.lasts_until(start, claims(placement), ask.shape.licenses()));
         match gap_end.unwrap_or(NEVER).min(ask.deadline) {
             NEVER => ask.limit,
             end => ask.shortened(end.since(start.max(now))),
@@ -272,12 +292,21 @@ impl Plan {
         ask: &Ask,
         latest: Time,
     ) -> Option<Slot> {
-        let key = LaneKey::of(ask.shape, ask.owner);
+        let key = LaneKey::of(ask.shape, ask.owner, None);
         let key = (key, self.depends_on(occupancy, key, ask.owner));
-        let turn = self.turns.get(&ask.shape.partition()).copied();
-        let from = self.bounds.get(key, ask.demand()).into_iter().chain(turn).fold(situation.now, Time::max);
+        let turn =
+            self.turns.get(&ask.shape.partition()).copied().filter(|_| ask.shape.allotment().is_none());
+        let soonest = situation.now.max(ask.shape.opens());
+        let from = self.bounds.get(key, ask.demand()).into_iter().chain(turn).fold(soonest, Time::max);
         if from > latest {
             return None;
+        }
+        let search =
+            Search { situation, calendar: self.views.calendar(ask.shape.allotment_id()), ask, latest };
+        if let Some(slot) =
+            self.tail.as_mut().and_then(|tail| tail.early(search, from.max(just_after(situation.now))))
+        {
+            return Some(slot);
         }
         let slot = self.search(situation, occupancy, ask, from, latest);
         if ask.picky_until.is_none() {
@@ -303,10 +332,10 @@ impl Plan {
             return Some(Slot { start: DAWN, placement });
         }
         let from = from.max(just_after(situation.now));
-        let holes = self.indexes.for_search(situation, occupancy, ask);
-        let mut between = |ask: &Ask, from, latest| {
-            Search { situation, calendar: &self.calendar, ask, latest }.earliest(holes, from)
-        };
+        let View { calendar, indexes } = self.views.for_shape(ask.shape);
+        let holes = indexes.for_search(situation, occupancy, ask);
+        let mut between =
+            |ask: &Ask, from, latest| Search { situation, calendar, ask, latest }.earliest(holes, from);
         match ask.picky_until {
             None => between(ask, from, latest),
             Some(until) => between(ask, from, latest.min(until))

@@ -1,21 +1,24 @@
 //! Takes each input in at once, and does the planning that it calls for in slices.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use muster_model::{JobId, Resources, Shared, Time};
 use smallvec::SmallVec;
 
 use super::ask::patience;
+use super::calendar::Booking;
+use super::exposure;
 use super::occupancy::{Occupancy, licenses_of};
 use super::outlook::{Findings, Outlook};
-use super::pass::{Outcome, Pass, SLICE};
+use super::pass::{Outcome, Pass, SLICE, may_start};
 use super::plan::Plan;
 use super::queue::places;
 use super::shapes::Shapes;
 use super::situation::Situation;
 use super::span::{DAWN, held_end};
-use super::{Availability, Choice, Holding, Progress, ShapeRef, Waiting};
+use super::{Allotment, AllotmentId, Availability, Choice, Exposure, Holding, Progress, ShapeRef, Waiting};
 use crate::place::{Ledger, Machine, NodeId, Unfit};
 
 pub struct Planner {
@@ -27,11 +30,17 @@ pub struct Planner {
     validity: Validity,
     /// The pass has outlasted a slice. It is then seen through, or a stream of inputs could keep it from ending.
     committed: bool,
-    /// When jobs stop waiting for their switches.
-    impatient: BTreeSet<(Time, JobId)>,
+    /// When jobs stop waiting for their switches or can first be preempted, and when allotments open.
+    turns: BTreeSet<(Time, JobId)>,
+    /// Jobs that may have been displaced, and on whose nodes something has changed.
+    stirred: BTreeSet<JobId>,
+    has_displaced: bool,
     version: u64,
     findings: OnceLock<Arc<Findings>>,
 }
+
+/// Where the versions of the next planner begin, so that none is mistaken for one of the planner that it replaces.
+static PLANNERS: AtomicU64 = AtomicU64::new(0);
 
 /// How far the inputs since the pass began have left it behind.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,7 +54,12 @@ enum Validity {
 impl Planner {
     /// All nodes are out until they are set otherwise.
     pub fn new(machine: Arc<Machine>) -> Self {
-        let situation = Situation::new(machine);
+        Self::with_allotments(machine, Vec::new())
+    }
+
+    /// Like the machine, the allotments never change: once the first window of one is over, it takes another planner.
+    pub fn with_allotments(machine: Arc<Machine>, allotments: Vec<Allotment>) -> Self {
+        let situation = Situation::new(machine, allotments);
         Self {
             occupancy: Occupancy::of(&situation),
             shapes: Shapes::default(),
@@ -53,8 +67,10 @@ impl Planner {
             pass: Pass::new(),
             validity: Validity::Current,
             committed: false,
-            impatient: BTreeSet::new(),
-            version: 0,
+            turns: situation.allotments.iter().map(|allotment| (allotment.opens(), JobId(0))).collect(),
+            stirred: BTreeSet::new(),
+            has_displaced: false,
+            version: PLANNERS.fetch_add(1 << 40, Ordering::Relaxed),
             findings: OnceLock::new(),
             situation,
         }
@@ -68,14 +84,29 @@ impl Planner {
         &self.situation.ledger
     }
 
+    pub fn allotments(&self) -> &[Arc<Allotment>] {
+        &self.situation.allotments
+    }
+
     /// The shape of a request in a partition, if it could ever run there.
     pub fn admit(&mut self, resources: &Shared<Resources>, partition: &str) -> Result<ShapeRef, Unfit> {
+        self.admit_within(None, resources, partition)
+    }
+
+    /// The same for an insider of an allotment.
+    pub fn admit_within(
+        &mut self,
+        allotment: Option<AllotmentId>,
+        resources: &Shared<Resources>,
+        partition: &str,
+    ) -> Result<ShapeRef, Unfit> {
+        let allotment = allotment.map(|id| &self.situation.allotments[id.0 as usize]);
         let machine = &self.situation.machine;
         let partition = machine.partition_id(partition).ok_or_else(|| Unfit {
             headline: "Invalid partition name specified",
             detail: format!("there is no partition {partition:?}"),
         })?;
-        self.shapes.intern(machine, partition, resources)
+        self.shapes.intern(machine, partition, allotment, resources)
     }
 
     /// Adds a job, or replaces what was known of it.
@@ -87,7 +118,7 @@ impl Planner {
         let waiting = Arc::new(waiting);
         self.situation.queue.insert(&self.situation.machine, &waiting);
         let now = self.situation.now;
-        self.impatient.extend(patiences(&self.situation.machine, &waiting).filter(|&(until, _)| until > now));
+        self.turns.extend(patiences(&self.situation.machine, &waiting).filter(|&(until, _)| until > now));
         let validity = self.join_pass(&waiting);
         self.changed(validity);
     }
@@ -99,10 +130,10 @@ impl Planner {
         }
         for ((rank, key), choice) in places(&situation.machine, waiting).zip(&waiting.choices) {
             if situation.is_open(choice.shape.partition()) {
-                if !plan.admit(rank, key) {
+                if !plan.admit(rank, key, &choice.shape) {
                     return Validity::Dated;
                 }
-                pass.admit(situation, occupancy, &choice.shape, rank, key);
+                pass.admit(may_start(situation, occupancy, &choice.shape, choice.prey.as_deref()), rank, key);
             }
         }
         Validity::Current
@@ -111,7 +142,7 @@ impl Planner {
     pub fn withdraw(&mut self, job: JobId) {
         if let Some(waiting) = self.situation.queue.remove(&self.situation.machine, job) {
             for patience in patiences(&self.situation.machine, &waiting) {
-                self.impatient.remove(&patience);
+                self.turns.remove(&patience);
             }
             self.changed(if self.plan.copies_of(job) > 0 { Validity::Dated } else { Validity::Current });
         }
@@ -131,16 +162,23 @@ impl Planner {
     /// Does a bounded slice of work.
     pub fn advance(&mut self, now: Time) -> Progress {
         self.set_clock(now);
+        if let Some(job) = self.take_resumable() {
+            return Progress::Resume(job);
+        }
         let mut work = 0;
         while work < SLICE {
             self.renew_pass();
             match self.pass.step(&self.situation, &self.occupancy, &mut self.plan) {
                 Outcome::Start(start) => return Progress::Start(start),
+                Outcome::Preempt(start) => {
+                    self.validity = Validity::Broken;
+                    return Progress::Preempt(start);
+                }
                 Outcome::Worked(done) => work += done,
                 Outcome::Shift => self.validity = Validity::Broken,
                 Outcome::Finished => {
                     self.committed = false;
-                    return Progress::Settled { wake: self.impatient.first().map(|&(until, _)| until) };
+                    return Progress::Settled { wake: self.turns.first().map(|&(until, _)| until) };
                 }
             }
         }
@@ -148,11 +186,16 @@ impl Planner {
         Progress::More
     }
 
+    fn take_resumable(&mut self) -> Option<JobId> {
+        let situation = &self.situation;
+        std::iter::from_fn(|| self.stirred.pop_first()).find(|&job| exposure::may_resume(situation, job))
+    }
+
     fn set_clock(&mut self, now: Time) {
         let before = std::mem::replace(&mut self.situation.now, now);
         let mut relented = false;
-        while self.impatient.first().is_some_and(|&(until, _)| until <= now) {
-            relented = self.impatient.pop_first().is_some();
+        while self.turns.first().is_some_and(|&(until, _)| until <= now) {
+            relented = self.turns.pop_first().is_some();
         }
         if relented || now < before || now > before && self.plan.is_overtaken(now) {
             self.changed(Validity::Dated);
@@ -178,34 +221,43 @@ impl Planner {
         let partition = self.situation.machine.partition_id(&holding.partition);
         self.situation.ledger.hold(job, holding.owner, partition, &holding.allocation);
         self.occupancy.add(&self.situation, job, &holding);
-        self.review(&self.nodes_of(job));
         let clear = !self.plan.has_begun() || self.book(job, &holding);
-        self.situation.holdings.insert(job, holding);
+        self.note(job, holding);
         self.changed(if clear { Validity::Current } else { Validity::Broken });
+    }
+
+    fn note(&mut self, job: JobId, holding: Holding) {
+        match holding.exposure {
+            Exposure::Endable { from, .. } if from > self.situation.now => {
+                self.turns.insert((from, JobId(0)));
+            }
+            Exposure::Displaced { .. } => self.has_displaced = true,
+            _ => {}
+        }
+        self.situation.holdings.insert(job, holding);
+        self.review(&self.nodes_of(job));
     }
 
     /// Puts a holding on the calendar, unless it is in the way of a reservation.
     fn book(&mut self, job: JobId, holding: &Holding) -> bool {
         let Situation { machine, ledger, .. } = &self.situation;
         let licenses: Vec<_> = licenses_of(machine, holding).collect();
-        let (calendar, end) = (&mut self.plan.calendar, held_end(holding.until));
-        let clear = calendar.lasts_until(DAWN, ledger.claims_of(job), &licenses) >= end;
+        let (views, allotment, end) = (&mut self.plan.views, holding.allotment, held_end(holding.until));
+        let clear = views.calendar(allotment).lasts_until(DAWN, ledger.claims_of(job), &licenses) >= end;
         if clear {
-            calendar.book((DAWN, end), ledger.claims_of(job), &licenses);
+            views.book(Booking { time: (DAWN, end), allotment, licenses: &licenses }, ledger.claims_of(job));
         }
         clear
     }
 
-    pub fn set_end(&mut self, job: JobId, until: Option<Time>) {
-        let Some(holding) = self.situation.holdings.get(&job).filter(|holding| holding.until != until) else {
-            return;
-        };
+    pub fn set_end(&mut self, job: JobId, until: Option<Time>, exposure: Exposure) {
+        let differs = |holding: &&Holding| (holding.until, holding.exposure) != (until, exposure);
+        let Some(holding) = self.situation.holdings.get(&job).filter(differs) else { return };
         let (later, moved) =
-            (held_end(until) > held_end(holding.until), Holding { until, ..holding.clone() });
+            (held_end(until) > held_end(holding.until), Holding { until, exposure, ..holding.clone() });
         self.occupancy.remove(&self.situation, job, holding);
         self.occupancy.add(&self.situation, job, &moved);
-        self.situation.holdings.insert(job, moved);
-        self.review(&self.nodes_of(job));
+        self.note(job, moved);
         self.changed(if later { Validity::Broken } else { Validity::Dated });
     }
 
@@ -269,13 +321,16 @@ impl Planner {
     fn review(&mut self, nodes: &[NodeId]) {
         for &node in nodes {
             self.occupancy.vacancy.review(&self.situation, node);
-            self.plan.mark(node);
+            self.plan.views.mark(node);
+            if self.has_displaced {
+                self.stirred.extend(self.occupancy.on(node).iter().map(|stay| stay.job));
+            }
         }
     }
 
     fn changed(&mut self, validity: Validity) {
         self.validity = self.validity.max(validity);
-        self.version += 1;
+        self.version = self.version.wrapping_add(1);
         self.findings.take();
     }
 }

@@ -10,21 +10,23 @@ use crate::place::{NodeSet, Placement, Wishes};
 
 /// A test in constant time that rules out most of what does not fit what is free now.
 pub fn may_fit(situation: &Situation, occupancy: &Occupancy, shape: &ShapeRef) -> bool {
-    occupancy.vacancy.may_hold(shape) && situation.has_licenses_for(shape)
+    occupancy.vacancy.may_hold(shape) && situation.has_licenses_for(shape) && shape.opens() <= situation.now
 }
 
 /// A place among what is free now that keeps clear of the plan's reservations.
 pub fn fit(situation: &Situation, occupancy: &Occupancy, plan: &Plan, ask: &Ask) -> Option<Placement> {
-    let end = situation.now + ask.span;
+    let (end, calendar) = (situation.now + ask.span, plan.views.calendar(ask.shape.allotment_id()));
     if !may_fit(situation, occupancy, ask.shape)
-        || plan.has_begun() && plan.calendar.licenses_last_until(DAWN, ask.shape.licenses()) < end
+        || plan.has_begun() && calendar.licenses_last_until(DAWN, ask.shape.licenses()) < end
     {
         return None;
     }
     let mut candidates = occupancy.vacancy.candidates(ask.shape);
-    candidates.remove_all(&plan.barred);
+    if ask.shape.allotment().is_none() {
+        candidates.remove_all(&plan.barred);
+    }
     let free = |node| match plan.has_begun() {
-        true => plan.calendar.free(ask.shape, node, DAWN, end),
+        true => calendar.free(ask.shape, node, DAWN, end),
         false => situation.ledger.free(node),
     };
     let place = |candidates: &NodeSet, prefer| {

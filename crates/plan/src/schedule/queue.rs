@@ -9,14 +9,16 @@ use muster_model::{JobId, Uid};
 
 use super::lane::{Entry, Lane, Rank};
 use super::shapes::Family;
-use super::{Choice, ShapeRef, Waiting};
+use super::{Choice, Prey, ShapeRef, Waiting};
 use crate::place::Machine;
 
 /// Jobs that keep other users off their nodes have a lane for each user, since they fit in different places.
+/// So do the castes that may preempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LaneKey {
     family: Family,
     pub owner: Option<Uid>,
+    hunter: Option<u32>,
 }
 
 /// For some lanes, the rank from which their jobs are still to be visited. It yields them in order.
@@ -30,8 +32,9 @@ pub struct Queue {
 }
 
 impl LaneKey {
-    pub fn of(shape: &ShapeRef, owner: Uid) -> Self {
-        Self { family: shape.family(), owner: shape.fences_user().then_some(owner) }
+    pub fn of(shape: &ShapeRef, owner: Uid, prey: Option<&Prey>) -> Self {
+        let hunter = prey.map(|prey| prey.hunter);
+        Self { family: shape.family(), owner: shape.fences_user().then_some(owner), hunter }
     }
 }
 
@@ -39,7 +42,7 @@ impl LaneKey {
 pub fn places<'a>(machine: &'a Machine, waiting: &'a Waiting) -> impl Iterator<Item = (Rank, LaneKey)> + 'a {
     waiting.choices.iter().enumerate().map(move |(index, choice)| {
         let tier = machine.partition(choice.shape.partition()).priority_tier;
-        (Rank::new(tier, waiting, index), LaneKey::of(&choice.shape, waiting.owner))
+        (Rank::new(tier, waiting, index), LaneKey::of(&choice.shape, waiting.owner, choice.prey.as_deref()))
     })
 }
 

@@ -4,8 +4,8 @@ use muster_model::{GresRequest, Memory, MiB, NodeRange, Resources, Seconds, Shar
 
 use super::ask::Ask;
 use super::forecast::Draft;
+use super::present;
 use super::shapes::figure_of;
-use super::{ShapeRef, present};
 
 /// One change. A figure is the largest that works.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,7 +60,7 @@ impl Trials<'_> {
     fn starts_with(&self, change: impl FnOnce(&mut Resources)) -> bool {
         let mut request = self.asked.clone();
         change(&mut request);
-        let shape = ShapeRef::trial(&self.draft.situation.machine, self.ask.shape.partition(), request);
+        let shape = self.ask.shape.with_request(&self.draft.situation.machine, request);
         shape.is_ok_and(|shape| self.starts(&Ask { shape: &shape, ..self.ask }))
     }
 

@@ -103,7 +103,7 @@ impl Search<'_> {
     }
 
     /// Places the job on what is free in the time that all starts from `first` to `last` have in common.
-    fn try_between(self, first: Time, last: Time, nodes: &NodeSet) -> Option<Placement> {
+    pub fn try_between(self, first: Time, last: Time, nodes: &NodeSet) -> Option<Placement> {
         let free = |node| self.calendar.free(self.ask.shape, node, last, first + self.ask.span);
         self.ask.place(&self.situation.machine, nodes, free)
     }

@@ -5,13 +5,15 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use muster_model::{Memory, MiB, Resources, Shared};
+use muster_model::{Memory, MiB, Resources, Shared, Time, Uid};
 
 use super::level::{Level, Size};
 use super::room::Room;
-use crate::place::{Machine, NodeSet, PartitionId, Shape, Unfit};
+use super::span::DAWN;
+use super::{Allotment, AllotmentId};
+use crate::place::{Amounts, Machine, NodeId, NodeSet, PartitionId, Shape, Unfit, Wishes};
 
-/// A request as it applies to one partition. Cheap to clone.
+/// A request as it applies to one partition, and perhaps one allotment. Cheap to clone.
 #[derive(Clone)]
 pub struct ShapeRef(Arc<Interned>);
 
@@ -22,7 +24,8 @@ struct Interned {
     level: Level,
     least: Size,
     needed: Room,
-    /// Its required nodes, where it can have no others.
+    allotment: Option<Arc<Allotment>>,
+    /// Its required nodes or those of its allotment, where it can have no others.
     pinned: Option<NodeSet>,
     is_choosy: bool,
 }
@@ -34,24 +37,73 @@ const CHOOSY: u32 = if cfg!(test) { 3 } else { 32 };
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Family(u64);
 
+type Scope = (PartitionId, Option<AllotmentId>);
+
 #[derive(Default)]
 pub struct Shapes {
-    shapes: HashMap<(PartitionId, Shared<Resources>), ShapeRef>,
-    families: HashMap<(PartitionId, Resources), Arc<Family>>,
+    shapes: HashMap<(Scope, Shared<Resources>), ShapeRef>,
+    families: HashMap<(Scope, Resources), Arc<Family>>,
     founded: u64,
     /// Unused entries are dropped when there are this many.
     sweep_at: usize,
 }
 
 impl ShapeRef {
-    fn new(machine: &Machine, shape: Shape, resources: Shared<Resources>, family: Arc<Family>) -> Self {
+    fn new(
+        machine: &Machine,
+        partition: PartitionId,
+        allotment: Option<Arc<Allotment>>,
+        resources: Shared<Resources>,
+        family: Arc<Family>,
+    ) -> Result<Self, Unfit> {
+        let shape = Shape::new(machine, partition, &resources)?;
         let required = Some(shape.required()).filter(|required| required.len() >= shape.max_nodes() as usize);
-        let pinned: Option<NodeSet> = required.map(|required| required.iter().copied().collect());
+        let mut pinned: Option<NodeSet> = required.map(|required| required.iter().copied().collect());
+        if let Some(allotment) = allotment.as_ref().filter(|allotment| allotment.binds_nodes) {
+            pinned = Some(pinned.as_ref().unwrap_or(shape.eligible()).intersection(&allotment.nodes));
+        }
         let is_choosy =
             pinned.as_ref().unwrap_or(shape.eligible()).len() <= machine.node_count() as u32 / CHOOSY;
         let (level, least) = (Level::of(machine, &shape), Size::least_for(&shape));
         let needed = [shape.min_tasks(), shape.min_gpus()];
-        Self(Arc::new(Interned { shape, resources, family, level, least, needed, pinned, is_choosy }))
+        let interned =
+            Interned { shape, resources, family, level, least, needed, allotment, pinned, is_choosy };
+        Self(Arc::new(interned)).checked_against_allotment(machine)
+    }
+
+    fn checked_against_allotment(self, machine: &Machine) -> Result<Self, Unfit> {
+        let capacity = |node| self.capacity(machine, node);
+        let fits = || self.place(machine, self.nodes(), capacity, Wishes::of(Uid::ROOT)).is_some();
+        let Some(Allotment { name, .. }) = self.allotment().filter(|_| !fits()).map(|own| &**own) else {
+            return Ok(self);
+        };
+        let (nodes, cpus) =
+            (self.nodes().len(), self.nodes().iter().map(|node| capacity(node).cpus()).sum::<u32>());
+        let detail = format!(
+            "the job does not fit reservation {name}: it needs {} CPUs on {} nodes, and could use {cpus} on {nodes} there",
+            self.min_cpus(),
+            self.min_nodes(),
+        );
+        Err(Unfit { headline: "Requested node configuration is not available", detail })
+    }
+
+    pub fn allotment(&self) -> Option<&Arc<Allotment>> {
+        self.0.allotment.as_ref()
+    }
+
+    pub fn allotment_id(&self) -> Option<AllotmentId> {
+        self.allotment().map(|allotment| allotment.id)
+    }
+
+    /// No job of this shape starts sooner.
+    pub(super) fn opens(&self) -> Time {
+        self.allotment().map_or(DAWN, |allotment| allotment.opens())
+    }
+
+    /// The most that it could ever have of a node.
+    pub(super) fn capacity(&self, machine: &Machine, node: NodeId) -> Amounts {
+        let barred = self.allotment().and_then(|allotment| allotment.rest_of(machine, node));
+        machine.capacity(node) - barred.map_or(Amounts::ZERO, Amounts::private_cpus)
     }
 
     pub fn resources(&self) -> &Shared<Resources> {
@@ -59,13 +111,8 @@ impl ShapeRef {
     }
 
     /// A shape to try something out on, in a family that no queued job belongs to.
-    pub(super) fn trial(
-        machine: &Machine,
-        partition: PartitionId,
-        request: Resources,
-    ) -> Result<Self, Unfit> {
-        let shape = Shape::new(machine, partition, &request)?;
-        Ok(Self::new(machine, shape, request.into(), Arc::new(Family(0))))
+    pub(super) fn with_request(&self, machine: &Machine, request: Resources) -> Result<Self, Unfit> {
+        Self::new(machine, self.partition(), self.allotment().cloned(), request.into(), Arc::new(Family(0)))
     }
 
     /// No placement has a node outside this set.
@@ -123,27 +170,28 @@ impl Shapes {
         &mut self,
         machine: &Machine,
         partition: PartitionId,
+        allotment: Option<&Arc<Allotment>>,
         resources: &Shared<Resources>,
     ) -> Result<ShapeRef, Unfit> {
-        let key = (partition, resources.clone());
+        let scope = (partition, allotment.map(|allotment| allotment.id));
+        let key = (scope, resources.clone());
         if let Some(known) = self.shapes.get(&key) {
             return Ok(known.clone());
         }
-        let shape = Shape::new(machine, partition, resources)?;
         self.sweep();
-        let family = self.family_of(partition, resources);
-        let interned = ShapeRef::new(machine, shape, resources.clone(), family);
+        let family = self.family_of(scope, resources);
+        let interned = ShapeRef::new(machine, partition, allotment.cloned(), resources.clone(), family)?;
         self.shapes.insert(key, interned.clone());
         Ok(interned)
     }
 
-    fn family_of(&mut self, partition: PartitionId, resources: &Resources) -> Arc<Family> {
+    fn family_of(&mut self, scope: Scope, resources: &Resources) -> Arc<Family> {
         let mut common = resources.clone();
         // Zero asks for all of a node's memory, so it stays apart from the figures.
         if let Some(figure) = common.memory.as_mut().map(figure_of) {
             figure.0 = figure.0.min(1);
         }
-        let family = self.families.entry((partition, common)).or_insert_with(|| {
+        let family = self.families.entry((scope, common)).or_insert_with(|| {
             self.founded += 1;
             Arc::new(Family(self.founded))
         });
@@ -151,7 +199,7 @@ impl Shapes {
     }
 
     fn sweep(&mut self) {
-        if self.shapes.len() >= self.sweep_at {
+        if self.shapes.len().max(self.families.len()) >= self.sweep_at {
             self.shapes.retain(|_, shape| Arc::strong_count(&shape.0) > 1);
             self.families.retain(|_, family| Arc::strong_count(family) > 1);
             self.sweep_at = 2 * self.shapes.len() + 1024;

@@ -8,12 +8,13 @@ use muster_model::{JobId, Time};
 use super::ask::Ask;
 use super::lane::Lane;
 use super::queue::{LaneKey, Queue};
-use super::{Availability, Holding};
+use super::{Allotment, AllotmentId, Availability, Holding};
 use crate::place::{Ledger, LicenseId, Machine, NodeId, NodeSet, PartitionId, Shape};
 
 #[derive(Clone)]
 pub struct Situation {
     pub machine: Arc<Machine>,
+    pub allotments: Arc<[Arc<Allotment>]>,
     pub ledger: Ledger,
     pub holdings: OrdMap<JobId, Holding>,
     pub queue: Queue,
@@ -57,9 +58,10 @@ pub fn put(set: &mut NodeSet, node: NodeId, member: bool) {
 }
 
 impl Situation {
-    pub fn new(machine: Arc<Machine>) -> Self {
+    pub fn new(machine: Arc<Machine>, allotments: Vec<Allotment>) -> Self {
         let open = machine.config().partitions.iter().map(|partition| partition.state.starts_jobs());
         Self {
+            allotments: allotments.into_iter().map(Arc::new).collect(),
             ledger: Ledger::new(&machine),
             holdings: OrdMap::new(),
             queue: Queue::default(),
@@ -82,6 +84,10 @@ impl Situation {
         self.queue.lanes().filter(|(_, lane)| self.is_open(lane.partition()))
     }
 
+    pub fn allotment_of(&self, job: JobId) -> Option<AllotmentId> {
+        self.holdings.get(&job)?.allotment
+    }
+
     /// Below zero after a reload that took licences away from under running jobs.
     pub fn licenses_free(&self, license: LicenseId) -> i64 {
         i64::from(self.machine.license_total(license)) - i64::from(self.ledger.licenses_held(license))
@@ -100,6 +106,9 @@ impl Situation {
     pub fn could_ever_fit(&self, ask: &Ask) -> bool {
         let machine = &self.machine;
         ask.shape.nodes().is_subset(&self.nodes.usable)
-            || ask.lenient().place(machine, &self.usable_for(ask), |node| machine.capacity(node)).is_some()
+            || ask
+                .lenient()
+                .place(machine, &self.usable_for(ask), |node| ask.shape.capacity(machine, node))
+                .is_some()
     }
 }

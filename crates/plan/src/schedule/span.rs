@@ -55,6 +55,10 @@ pub fn just_after(moment: Time) -> Time {
     moment + Seconds(1)
 }
 
+pub fn just_before(moment: Time) -> Time {
+    Time(moment.0.saturating_sub(1))
+}
+
 /// Where a booking ends. One without a limit ends with its epoch, which leaves a place for those behind it.
 pub fn booked_end(start: Time, limit: TimeLimit) -> Time {
     match limit {

@@ -1,9 +1,11 @@
 //! What the planner is told, and what it answers.
 
+use std::sync::Arc;
+
 use muster_model::{Allocation, JobId, Seconds, Shared, Text, Time, TimeLimit, Uid};
 use smallvec::SmallVec;
 
-use super::ShapeRef;
+use super::{AllotmentId, Exposure, Prey, ShapeRef};
 
 /// A job that is free of holds and dependencies.
 #[derive(Clone, Debug)]
@@ -28,11 +30,16 @@ pub struct Choice {
     pub time_limit: TimeLimit,
     /// Higher goes first. A partition's PriorityTier comes before it.
     pub priority: u32,
+    pub prey: Option<Arc<Prey>>,
+    /// Jobs have been preempted for it, so it goes before all others.
+    pub has_preempted: bool,
+    /// Whether it may be given a binding reservation.
+    pub reserves: bool,
 }
 
 impl Choice {
     pub fn new(shape: ShapeRef, time_limit: TimeLimit, priority: u32) -> Self {
-        Self { shape, time_limit, priority }
+        Self { shape, time_limit, priority, prey: None, has_preempted: false, reserves: true }
     }
 }
 
@@ -44,6 +51,16 @@ pub struct Holding {
     pub allocation: Shared<Allocation>,
     /// When it is expected to end. Nothing is free before its release, however late that comes.
     pub until: Option<Time>,
+    pub started: Time,
+    pub allotment: Option<AllotmentId>,
+    pub exposure: Exposure,
+}
+
+impl Holding {
+    /// For a job of no allotment that cannot be preempted.
+    pub fn new(owner: Uid, partition: Text, allocation: Shared<Allocation>, started: Time) -> Self {
+        Self { owner, partition, allocation, until: None, started, allotment: None, exposure: Exposure::Safe }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +77,11 @@ pub enum Progress {
     /// Before the next slice the caller withdraws the job or enqueues it anew, and holds the allocation unless it
     /// declines the start.
     Start(Start),
+    /// A start that can follow once its victims have gone. Before the next slice the caller makes them
+    /// [`Exposure::Leaving`] or declines the start.
+    Preempt(Start),
+    /// The CPUs of a displaced job are its own again. The caller changes its exposure.
+    Resume(JobId),
     More,
     /// Nothing starts until an input arrives or the time is `wake`.
     Settled {
@@ -74,4 +96,9 @@ pub struct Start {
     pub allocation: Allocation,
     /// Less than was asked for where `--time-min` let the job into a gap.
     pub time_limit: TimeLimit,
+    pub allotment: Option<AllotmentId>,
+    /// The jobs that have to be suspended for it or, in [`Progress::Preempt`], ended.
+    pub victims: Vec<JobId>,
+    /// A job that is ahead of it goes on waiting.
+    pub backfilled: bool,
 }

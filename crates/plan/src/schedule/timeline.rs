@@ -4,6 +4,7 @@ use std::ops::{AddAssign, SubAssign};
 
 use muster_model::Time;
 
+use super::occupancy::Stay;
 use super::span::{DAWN, NEVER};
 
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +27,7 @@ impl<T> Default for Timeline<T> {
     }
 }
 
-impl<T: Copy + AddAssign + SubAssign> Timeline<T> {
+impl<T: Copy + Default + AddAssign + SubAssign> Timeline<T> {
     /// Starts again from what is free now and what comes back when, in ascending order.
     pub fn redraw(&mut self, mut free: T, returns: impl Iterator<Item = (Time, T)>) {
         self.steps.clear();
@@ -65,6 +66,24 @@ impl<T: Copy + AddAssign + SubAssign> Timeline<T> {
         self.steps_from(start).iter().take_while(move |step| step.from < end).map(|step| &step.free)
     }
 
+    /// What would be free from now until `end` if each of the `stays`, which are booked, gave something up.
+    pub fn with_returns<'a>(
+        &'a self,
+        end: Time,
+        stays: &'a [Stay<T>],
+        given_up: impl Fn(&Stay<T>) -> T + 'a,
+    ) -> impl Iterator<Item = T> {
+        let (mut returned, mut later) = (T::default(), stays.iter().rev().peekable());
+        let steps = &self.steps[..self.steps.partition_point(|step| step.from < end)];
+        steps.iter().rev().map(move |&Step { from, mut free }| {
+            while let Some(stay) = later.next_if(|stay| stay.until > from) {
+                returned += given_up(stay);
+            }
+            free += returned;
+            free
+        })
+    }
+
     /// The first moment from `start` on at which too little is free.
     pub fn lasts_until(&self, start: Time, enough: impl Fn(&T) -> bool) -> Time {
         let short = self.steps_from(start).iter().find(|step| !enough(&step.free));
@@ -93,6 +112,14 @@ impl<T: Copy + AddAssign + SubAssign> Timeline<T> {
     pub fn book(&mut self, start: Time, end: Time, claim: T) {
         let (first, last) = (self.split_at(start), self.split_at(end));
         self.steps[first..last].iter_mut().for_each(|step| step.free -= claim);
+    }
+
+    /// Gives up whatever is free before `moment`, and leaves `nothing` in its place.
+    pub fn forfeit_before(&mut self, moment: Time, nothing: T) {
+        if let index @ 1.. = self.split_at(moment) {
+            self.steps.drain(1..index);
+            self.steps[0].free = nothing;
+        }
     }
 
     fn split_at(&mut self, from: Time) -> usize {

@@ -1,7 +1,9 @@
 //! A job that is free to start: what is short, who has it, who is ahead, and what would help.
 
 use muster_model::{GresScope, JobId, Memory, MiB};
-use muster_plan::schedule::{Ahead, Explanation, Holder, Planned, Reason, Remedy, Resource, Shortage};
+use muster_plan::schedule::{
+    Ahead, Explanation, Holder, Planned, Precedence, Reason, Remedy, Resource, Shortage,
+};
 use serde_json::{Value as Json, json};
 
 use super::{Story, counted, label};
@@ -74,7 +76,7 @@ impl Story<'_> {
     fn ahead(&mut self, ahead: &[Ahead], count: usize) {
         let fact = |rival: &Ahead| {
             let (job, start) = (self.other(rival.job).map(label), rival.start.map(|time| time.0));
-            json!({ "job": job, "priority": rival.priority, "higher_tier": rival.by_tier, "start": start })
+            json!({ "job": job, "priority": rival.priority, "higher_tier": rival.precedence == Some(Precedence::Tier), "start": start })
         };
         self.facts["ahead"] = ahead.iter().map(fact).collect::<Json>();
         self.facts["ahead_count"] = count.into();
@@ -93,10 +95,12 @@ impl Story<'_> {
     fn precedence(&self, rival: &Ahead) -> String {
         let is_earlier =
             self.view.snapshot.job(rival.job).is_some_and(|other| other.family() <= self.job.family());
-        match self.view.snapshot.priority(self.job) {
-            _ if rival.by_tier => "its partition has a higher PriorityTier".into(),
+        match (rival.precedence, self.view.snapshot.priority(self.job)) {
+            (Some(Precedence::Tier), _) => "its partition has a higher PriorityTier".into(),
+            (Some(Precedence::Allotment), _) => "it is for a reservation".into(),
+            (Some(Precedence::Preemption), _) => "it may preempt".into(),
             _ if is_earlier => "it was submitted earlier".into(),
-            own => format!("its priority is {} against {own}", rival.priority),
+            (None, own) => format!("its priority is {} against {own}", rival.priority),
         }
     }
 

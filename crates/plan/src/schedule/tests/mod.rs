@@ -1,6 +1,8 @@
+mod allotments;
 mod cases;
 mod explanations;
 mod naive;
+mod preemption;
 mod promises;
 mod textbook;
 
@@ -25,6 +27,8 @@ struct Cluster {
     starts: Vec<(Time, Start)>,
     wake: Option<Time>,
     last_id: u32,
+    /// What can be had from the jobs of each partition.
+    exposures: BTreeMap<&'static str, Exposure>,
 }
 
 fn minutes(minutes: u32) -> TimeLimit {
@@ -66,14 +70,31 @@ impl Cluster {
 
     /// With every node ready, and a partition `main` of them all.
     fn with_files(conf: &str, files: &[(&str, &str)]) -> Self {
+        Self::with_allotments(conf, files, |_| Vec::new())
+    }
+
+    fn with_allotments(
+        conf: &str,
+        files: &[(&str, &str)],
+        allot: impl FnOnce(&Machine) -> Vec<Allotment>,
+    ) -> Self {
         let conf = format!(
             "ClusterName=test\nSlurmctldHost=head\nDefMemPerCPU=1\n{conf}\nPartitionName=main Nodes=ALL"
         );
         let machine = Arc::new(Machine::new(Arc::new(Config::from_text(&conf, files).unwrap())));
-        let mut planner = Planner::new(Arc::clone(&machine));
+        let mut planner = Planner::with_allotments(Arc::clone(&machine), allot(&machine));
         machine.nodes().for_each(|node| planner.set_node(machine.node_name(node), Availability::Ready));
         let (waiting, running) = Default::default();
-        Self { planner, now: MORNING, waiting, running, starts: Vec::new(), wake: None, last_id: 0 }
+        Self {
+            planner,
+            now: MORNING,
+            waiting,
+            running,
+            starts: Vec::new(),
+            wake: None,
+            last_id: 0,
+            exposures: BTreeMap::new(),
+        }
     }
 
     fn next_id(&mut self) -> JobId {
@@ -126,6 +147,8 @@ impl Cluster {
                 check(self, &start);
                 self.begin(start);
             }
+            Progress::Preempt(start) => self.condemn(&start),
+            Progress::Resume(job) => self.resume(job),
             Progress::More => {}
             Progress::Settled { wake } => {
                 self.wake = wake;
@@ -139,7 +162,16 @@ impl Cluster {
         let waiting = self.waiting.remove(&start.job).unwrap();
         let job = if waiting.copies > 1 { self.next_id() } else { start.job };
         let (allocation, until) = (start.allocation.clone().into(), start.time_limit.end(self.now));
-        let holding = Holding { owner: waiting.owner, partition: start.partition.clone(), allocation, until };
+        let plain = Holding::new(waiting.owner, start.partition.clone(), allocation, self.now);
+        let cutoff = start.allotment.and_then(|id| self.planner.allotments()[id.0 as usize].cutoff);
+        let until = until.into_iter().chain(cutoff).min();
+        let holding = Holding {
+            until,
+            allotment: start.allotment,
+            exposure: self.exposures.get(&*start.partition).copied().unwrap_or_default(),
+            ..plain
+        };
+        start.victims.iter().for_each(|&victim| self.displace(victim));
         self.running.insert(job, holding.clone());
         self.planner.hold(job, holding);
         match waiting.copies {
@@ -147,6 +179,31 @@ impl Cluster {
             copies => self.enqueue(Waiting { copies: copies - 1, ..waiting }),
         }
         self.starts.push((self.now, start));
+    }
+
+    fn expose(&mut self, job: JobId, until: Option<Time>, exposure: Exposure) {
+        let holding = self.running.get_mut(&job).unwrap();
+        (holding.until, holding.exposure) = (until, exposure);
+        self.planner.set_end(job, until, exposure);
+    }
+
+    fn condemn(&mut self, start: &Start) {
+        for &victim in &start.victims {
+            let Exposure::Endable { grace, .. } = self.running[&victim].exposure else { panic!("{start:?}") };
+            self.expose(victim, Some(self.now + grace + Seconds(30)), Exposure::Leaving);
+        }
+        let mut preemptor = self.waiting[&start.job].clone();
+        preemptor.choices.iter_mut().for_each(|choice| choice.has_preempted = true);
+        self.enqueue(preemptor);
+    }
+
+    fn displace(&mut self, victim: JobId) {
+        let Exposure::Suspendable(caste) = self.running[&victim].exposure else { panic!("{victim} is safe") };
+        self.expose(victim, None, Exposure::Displaced { caste, since: self.now });
+    }
+
+    fn resume(&mut self, job: JobId) {
+        self.expose(job, None, Exposure::Suspendable(self.running[&job].exposure.caste().unwrap()));
     }
 
     fn release(&mut self, job: JobId) {

@@ -79,7 +79,7 @@ fn change_a_running_job(cluster: &mut Cluster, rng: &mut Rng) {
     match rng.u32(..8) {
         0 => {
             holding.until = Some(cluster.now + Seconds::from_minutes(rng.u32(..100)));
-            cluster.planner.set_end(job, holding.until);
+            cluster.planner.set_end(job, holding.until, holding.exposure);
         }
         1 => {
             cluster.planner.release_node(job, &holding.allocation.nodes[0].node);
@@ -225,6 +225,29 @@ fn inputs_between_slices_overbook_nothing_and_leave_nothing_behind() {
             while cluster.slice(is_free) {}
             check_settled(cluster);
         }
+    });
+}
+
+#[test]
+fn a_forecast_overbooks_nothing_and_leaves_out_no_job_that_has_a_start() {
+    for_seeds(40, |cluster, rng| {
+        for _ in 0..60 {
+            let waiting =
+                cluster.draft(PARTITIONS[rng.usize(..5)], random_request(rng), minutes(rng.u32(1..120)));
+            if !waiting.choices.is_empty() {
+                cluster.enqueue(waiting);
+            }
+        }
+        cluster.settle();
+        let (mut naive, mut planned) = (Naive::new(cluster), BTreeSet::new());
+        cluster.planner.outlook().draft(cluster.now, Rank::LAST).plan_before(
+            Rank::LAST,
+            |_, reservation, _| {
+                naive.reserve(reservation);
+                planned.insert(reservation.job);
+            },
+        );
+        assert!(planned.iter().eq(cluster.waiting.keys()));
     });
 }
 
