@@ -27,6 +27,8 @@ enum Command {
     Init(crate::init::Init),
     /// Read slurm.conf and its companions, and report every finding
     Check(crate::check::Check),
+    /// Replay a log of jobs through the scheduler, to try settings before users meet them
+    Sim(muster_replay::Sim),
     /// Say why a job waits and when it should start, or how it ended
     Why {
         job: JobRef,
@@ -47,6 +49,7 @@ pub fn main() -> ExitCode {
         Command::Link { dir } => crate::link::link(&dir).map(|()| ExitCode::SUCCESS),
         Command::Init(init) => init.run(),
         Command::Check(check) => check.run(),
+        Command::Sim(sim) => sim.run(),
         Command::Why { job, json } => Ok(muster_commands::queue::why(job, json)),
         Command::Wait { jobs } => Ok(muster_commands::submit::wait(jobs)),
     };

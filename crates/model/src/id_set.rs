@@ -74,6 +74,20 @@ impl IdSet {
         })
     }
 
+    /// Its `count` lowest members, or all if it has fewer.
+    pub fn lowest(&self, mut count: u32) -> Self {
+        let mut words = self.0.iter();
+        let next = || {
+            let mut word = *words.next().filter(|_| count > 0)?;
+            for _ in count..word.count_ones() {
+                word &= !(1 << word.ilog2());
+            }
+            count -= word.count_ones();
+            Some(word)
+        };
+        Self(std::iter::from_fn(next).collect())
+    }
+
     fn trim(&mut self) {
         while self.0.last() == Some(&0) {
             self.0.pop();
@@ -139,6 +153,7 @@ mod tests {
             prop_assert_eq!(bitmap(&a).difference(&bitmap(&b)), bitmap(&(&a - &b)));
             prop_assert_eq!(bitmap(&a).intersection(&bitmap(&b)), bitmap(&(&a & &b)));
             prop_assert_eq!(bitmap(&a).is_disjoint(&bitmap(&b)), a.is_disjoint(&b));
+            prop_assert_eq!(bitmap(&a).lowest(b.len() as u32), a.iter().copied().take(b.len()).collect());
             prop_assert_eq!(bitmap(&a).is_subset(&bitmap(&b)), a.is_subset(&b));
         }
     }

@@ -35,6 +35,16 @@ impl Config {
         let amended = Reader::read(Files::Given(&files), &self.path, amendments)?;
         Ok(Self { findings: self.findings.clone(), sources: self.sources.clone(), ..amended })
     }
+
+    /// As if slurm.conf ended by including `lines`, from a file beside it that is called `name`.
+    pub fn overridden(&self, name: &str, lines: &str) -> Result<Self, Findings> {
+        let mut sources = self.sources.to_vec();
+        sources.iter_mut().take(1).for_each(|(_, text)| *text += &format!("\n\nInclude {name}\n"));
+        sources.push((self.folder().join(name).to_string_lossy().into_owned(), lines.into()));
+        let files: Vec<(&str, &str)> = sources.iter().map(|(name, text)| (&**name, &**text)).collect();
+        let config = Reader::read(Files::Given(&files), &self.path, &Amendments::default())?;
+        Ok(Self { sources: sources.into(), ..config })
+    }
 }
 
 impl Findings {

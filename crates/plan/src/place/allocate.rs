@@ -30,7 +30,8 @@ impl Ledger {
     fn share(&self, appetite: &Appetite, claim: &Claim) -> NodeShare {
         let (class, held) = (self.machine().class(claim.node), self.held_on(claim.node));
         let gres = devices(appetite, class, held, claim);
-        let cpus = cpus_of(cores(appetite, class, held, claim, &gres).iter(), class.cpus_per_core);
+        let cores = cores(appetite, class, held, claim, &gres);
+        let cpus = if class.cpus_per_core == 1 { cores } else { cpus_of(cores.iter(), class.cpus_per_core) };
         let memory = if appetite.counts_memory {
             claim.amounts.memory()
         } else {
@@ -121,7 +122,7 @@ fn across_sockets(appetite: &Appetite, class: &Class, idle: &IdSet, count: u32) 
         (None, CpuOrder::FullCyclic) => 1,
     };
     if count <= 1 || class.sockets == 1 || idle.len() <= count {
-        return idle.iter().take(count as usize).collect();
+        return idle.lowest(count);
     }
     let idle: Vec<u32> = idle.iter().collect();
     let mut sockets: Vec<&[u32]> =
