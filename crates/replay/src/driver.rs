@@ -60,7 +60,9 @@ pub fn replay(log: &Log, cluster: &Cluster, progress: impl Fn(usize)) -> Schedul
             progress(driver.submitted - driver.places.len());
         }
     }
-    std::mem::take(&mut driver.places).into_keys().for_each(|_| driver.leave_out("never started".into()));
+    std::mem::take(&mut driver.places)
+        .into_keys()
+        .for_each(|_| driver.leave_out("never started in the replay".into()));
     driver.schedule
 }
 
