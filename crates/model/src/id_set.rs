@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use crate::IndexSet;
 
 /// A bitmap that needs no heap up to 128 members. Its last word is never zero, so equal sets compare equal.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Default, PartialEq, Eq, Hash)]
 pub struct IdSet(SmallVec<[u64; 2]>);
 
 impl IdSet {
@@ -76,22 +76,29 @@ impl IdSet {
 
     /// Its `count` lowest members, or all if it has fewer.
     pub fn lowest(&self, mut count: u32) -> Self {
-        let mut words = self.0.iter();
-        let next = || {
-            let mut word = *words.next().filter(|_| count > 0)?;
-            for _ in count..word.count_ones() {
-                word &= !(1 << word.ilog2());
-            }
-            count -= word.count_ones();
-            Some(word)
-        };
-        Self(std::iter::from_fn(next).collect())
+        for (at, &word) in self.0.iter().enumerate().filter(|&(_, &word)| word != 0) {
+            let Some(left) = count.checked_sub(word.count_ones()).filter(|&left| left > 0) else {
+                let mut lowest = Self(SmallVec::from_slice(&self.0[..=at]));
+                lowest.0[at] = (count..word.count_ones()).fold(word, |rest, _| rest & !(1 << rest.ilog2()));
+                lowest.trim();
+                return lowest;
+            };
+            count = left;
+        }
+        self.clone()
     }
 
     fn trim(&mut self) {
         while self.0.last() == Some(&0) {
             self.0.pop();
         }
+    }
+}
+
+impl Clone for IdSet {
+    /// A `SmallVec` clones itself word by word.
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(&self.0))
     }
 }
 

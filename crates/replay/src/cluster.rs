@@ -72,7 +72,8 @@ impl Cluster {
 fn keep_only_scheduling(config: &mut Config) {
     let plain = Config::default();
     (config.hooks, config.power, config.job_container) = (plain.hooks, plain.power, plain.job_container);
-    config.upkeep = plain.upkeep;
+    // No command is repeated, so a job can be forgotten as soon as it ends.
+    (config.upkeep, config.message_timeout) = (plain.upkeep, Seconds(0));
     (config.config_overrides, config.slurmd_timeout) = (true, Seconds(0));
     (config.first_job_id, config.max_job_count, config.min_job_age) = (1, None, Seconds(1));
     (config.requeue_exit, config.requeue_exit_hold) = (plain.requeue_exit, plain.requeue_exit_hold);

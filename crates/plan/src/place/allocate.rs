@@ -97,8 +97,9 @@ fn cores(appetite: &Appetite, class: &Class, held: &Held, claim: &Claim, gres: &
     for (zone, &count) in class.zones.iter().zip(&claim.amounts.lanes) {
         taken.insert_all(&across_sockets(appetite, class, &idle.intersection(zone), uncounted(count)));
     }
-    for from in [idle.intersection(&class.cores_near(gres)), idle] {
-        taken.insert_all(&across_sockets(appetite, class, &from.difference(&taken), wanted - taken.len()));
+    for mut from in [idle.intersection(&class.cores_near(gres)), idle] {
+        from.remove_all(&taken);
+        taken.insert_all(&across_sockets(appetite, class, &from, wanted - taken.len()));
     }
     if taken.len() < wanted {
         let load = |core: &u32| {

@@ -71,10 +71,9 @@ impl Report<'_> {
     fn plots(&self) -> [(&'static str, Plot); 6] {
         let most_waiting = self.greatest(|it| it.waiting.iter().copied().fold(0.0, f64::max));
         let waiting = Axis::linear(most_waiting, count);
-        let slowdowns = |most| Axis::linear(most, count);
         [
             ("Share of jobs that started within a time", self.distribution()),
-            ("Mean slowdown by run time", self.bars(Division::RunTime, COLUMNS[0], slowdowns)),
+            ("Mean slowdown by run time", self.bars(Division::RunTime, COLUMNS[0], decades)),
             ("Mean wait by size", self.bars(Division::Size, COLUMNS[1], Axis::seconds)),
             ("Mean slowdown of each user", self.users()),
             ("Processors in use", self.course(Axis::shares(), |it| &it.busy)),
@@ -119,11 +118,8 @@ impl Report<'_> {
 
     fn users(&self) -> Plot {
         let users = || self.replays().flat_map(|trial| trial.figures.by_user.values());
-        let axis = |most: f64| {
-            Axis::logarithmic(most * 1.2, (0..12).map(|it| 10f64.powi(it)).map(|it| (it, count(it))))
-        };
-        let hours = axis(users().map(|user| user.cpu_seconds / 3600.0).fold(0.0, f64::max));
-        let slowdowns = axis(users().map(|user| user.slowdown()).fold(0.0, f64::max));
+        let hours = decades(users().map(|user| user.cpu_seconds / 3600.0).fold(0.0, f64::max));
+        let slowdowns = decades(users().map(|user| user.slowdown()).fold(0.0, f64::max));
         let mut plot = Plot::new(hours, slowdowns, "The user's CPU hours");
         for (user, label) in self.groups(Division::User).iter().take(MOST_DOTS) {
             for Trial { name, figures, .. } in self.replays() {
@@ -171,6 +167,10 @@ impl Table {
             "<section><h2>{title}</h2><table><thead>{groups}<tr>{heads}</tr></thead><tbody>{rows}</tbody></table></section>\n"
         )
     }
+}
+
+fn decades(most: f64) -> Axis {
+    Axis::logarithmic(most * 1.2, (0..12).map(|power| 10f64.powi(power)).map(|tick| (tick, count(tick))))
 }
 
 fn badge(trial: &str) -> String {
