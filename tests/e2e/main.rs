@@ -9,6 +9,7 @@ mod config;
 mod controller;
 mod durability;
 mod founding;
+mod history;
 mod isolate;
 mod mpi;
 mod node;

@@ -1,6 +1,7 @@
 //! Slurm's commands: options in, tables out.
 
 pub mod cli;
+pub mod history;
 pub mod queue;
 pub mod srun;
 pub mod submit;
@@ -13,5 +14,5 @@ pub type Main = fn(Vec<OsString>) -> ExitCode;
 
 /// Every command, by the name that it answers to.
 pub fn commands() -> impl Iterator<Item = (&'static str, Main)> {
-    [submit::COMMANDS, srun::COMMANDS, queue::COMMANDS].into_iter().flatten().copied()
+    [submit::COMMANDS, srun::COMMANDS, queue::COMMANDS, history::COMMANDS].into_iter().flatten().copied()
 }

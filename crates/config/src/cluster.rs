@@ -91,6 +91,7 @@ pub struct Config {
     pub power: PowerConfig,
     pub upkeep: crate::Upkeep,
 
+    pub history: crate::HistoryConfig,
     pub hooks: Hooks,
     pub launch: Launch,
     pub cgroup: CgroupConfig,
@@ -220,6 +221,7 @@ impl Default for Config {
             gres_types: Vec::new(),
             power: PowerConfig::default(),
             upkeep: crate::Upkeep::default(),
+            history: crate::HistoryConfig::default(),
             hooks: Hooks::default(),
             launch: Launch::default(),
             cgroup: CgroupConfig::default(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use crate::Severity;
-use crate::keys::{cluster, companions, node, partition};
+use crate::keys::{cluster, companions, history, node, partition};
 use crate::table::{Rule, Table};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/configuration.md");
@@ -62,6 +62,7 @@ fn the_manual_lists_every_key_as_the_code_treats_it() {
         section("gres.conf", companions::GRES),
         section("cgroup.conf", companions::CGROUP),
         section("job_container.conf", companions::CONTAINER),
+        section("slurmdbd.conf", history::DATABASE),
         section("topology.conf", companions::TOPOLOGY),
     ];
     let page = std::fs::read_to_string(PAGE).unwrap();

@@ -102,7 +102,10 @@ impl Core {
             Input::Call(call) => self.answer(call, None),
             Input::Recalled(call, jobs) => {
                 self.recalls = self.recalls.saturating_sub(1);
-                self.answer(call, Some(Past::new(jobs)));
+                match jobs {
+                    Ok(jobs) => self.answer(call, Some(Past::new(jobs))),
+                    Err(refusal) => self.reply(call.ticket, Reply::Refused(refusal)),
+                }
             }
             Input::Reloaded(ticket, setup) => self.reconfigure(ticket, setup),
             Input::HungUp { ticket, on_purpose } => self.hang_up(ticket, on_purpose),
@@ -167,6 +170,7 @@ impl Core {
             Request::Query(query) => {
                 return self.read(ticket, |snapshot| Reading::Query(snapshot, caller, query));
             }
+            Request::Import(import) => return self.import(ticket, &caller, *import),
             Request::Reconfigure => return self.reload(ticket, &caller),
         };
         Ok(Some(reply))

@@ -38,6 +38,9 @@ pub enum Event {
     /// This request made its changes, and must not make them again if it is retried.
     #[n(7)]
     Served(#[n(0)] RequestId),
+    /// No id up to this one is given out any more.
+    #[n(40)]
+    IdsTaken(#[n(0)] JobId),
     #[n(20)]
     Book(#[n(0)] Vec<Change>),
     #[n(21)]

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use muster_config::{Config, PartitionConfig};
+use muster_model::history::Chronicle;
 use muster_model::{BlobId, Bytes, Gid, Identity, Job, JobId, Seconds, Shared, StepKey, Text, Time, Uid};
 use muster_plan::schedule::Waiting;
 use muster_wire::link::{Brief, Order, Registration, Report, Work};
 use muster_wire::query::Query;
-use muster_wire::request::{Envelope, Instruction, JobTally, Reply};
+use muster_wire::request::{Envelope, Instruction, JobTally, Refusal, Reply};
 
 use crate::event::Event;
 use crate::records::{Archived, Checkpoint};
@@ -49,7 +50,7 @@ pub struct Call {
 pub enum Input {
     Call(Call),
     /// The answer to [`Effect::Recall`]: the last attempt of each retired job of those ids or arrays.
-    Recalled(Call, Vec<Job>),
+    Recalled(Call, Result<Vec<Job>, Refusal>),
     /// The answer to [`Effect::Reload`]. A signal, not a command, asked for it if there is no ticket.
     Reloaded(Option<Ticket>, Setup),
     /// A command left before its last reply. `on_purpose` is false if a relay in between was lost.
@@ -76,6 +77,8 @@ pub enum Effect {
     Read(Ticket, Box<Reading>),
     /// Look these ids up in the history and send the call back.
     Recall(Box<Call>, Vec<JobId>),
+    /// Add these jobs to the history, but for those at the positions listed, and reply with what became of them.
+    Import(Ticket, Vec<Chronicle>, Vec<u32>),
     /// Read slurm.conf again.
     Reload(Ticket),
     Run(Program),
@@ -133,6 +136,8 @@ impl Program {
 pub enum Write {
     Blob(BlobId, Bytes),
     DropBlob(BlobId),
+    /// The history is to have it for as long as a job that ended at this time.
+    KeepBlob(BlobId, Time),
     Archive(Archived),
 }
 

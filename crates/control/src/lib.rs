@@ -7,6 +7,7 @@
 mod admission;
 mod core;
 mod event;
+mod history;
 mod io;
 mod loader;
 mod reason;
@@ -19,6 +20,7 @@ mod verbs;
 
 pub use self::core::{Core, Pace};
 pub use event::{Event, JobEvent};
+pub use history::{History, Sums, Visit};
 pub use io::*;
 pub use loader::{Loader, Restored};
 pub use reason::Reason;

@@ -141,6 +141,7 @@ impl Records {
             Event::Partition(name, change) => self.note_partition_change(name, change),
             Event::Book(changes) => changes.iter().for_each(|change| self.book.apply(change)),
             Event::Usage(change) => self.usage.apply(change),
+            Event::IdsTaken(last) => self.head.last_job = self.head.last_job.max(Some(*last)),
             Event::PartitionsReset => self.head.partition_changes.clear(),
             Event::Served(request) => {
                 self.head.served.push_front(*request);
@@ -286,7 +287,14 @@ fn end_step(job: &mut Job, id: StepId, node: &Text, report: &StepReport, at: Tim
     match (id, &mut job.end) {
         // A job that was ended from outside shows how its script took that.
         (StepId::Batch, Some(end)) => end.exit = end.exit.max(step.report.exit),
-        (StepId::Numbered(_), _) => run.derived_exit = run.derived_exit.max(step.report.exit),
+        (StepId::Numbered(_), _) => {
+            // As in Slurm, a code counts for more than a signal here.
+            let rank = |exit: &Exit| match *exit {
+                Exit::Code(code) => (code, 0),
+                Exit::Signal(signal) => (0, signal),
+            };
+            run.derived_exit = std::cmp::max_by_key(run.derived_exit, step.report.exit, rank);
+        }
         _ => {}
     }
     Some(Archived::Step(key, Box::new(FinishedStep { step, ended: at })))

@@ -81,6 +81,20 @@ impl Snapshot {
         self.jobs.get(&id).map(|job| &**job)
     }
 
+    pub fn record(&self, id: JobId) -> Option<&Shared<Job>> {
+        self.jobs.get(&id)
+    }
+
+    /// Puts jobs from the history back, for a query about them.
+    pub fn remember(&mut self, retired: Vec<Job>) {
+        for job in retired {
+            if !self.jobs.contains_key(&job.id) {
+                self.members.extend(crate::roster::member(&job));
+                self.jobs.insert(job.id, job.into());
+            }
+        }
+    }
+
     /// The records that hold any of the jobs meant. A record of waiting tasks may hold others too.
     pub fn resolve(&self, wanted: &JobRef) -> Vec<&Job> {
         Roster { jobs: &self.jobs, members: &self.members }

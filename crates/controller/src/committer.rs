@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
-use muster_control::{Batch, Effect, Input};
+use muster_control::{Batch, Effect};
 use muster_model::{BlobId, Bytes};
 use muster_store::Store;
 use muster_wire::link::{Order, Work};
@@ -42,10 +42,15 @@ impl Committer {
         let _ = self.tasks.send(Task::Commit(Box::new(batch)));
     }
 
+    /// Does not wait.
+    pub fn tell(&self, chore: impl FnOnce(&mut Store) + Send + 'static) {
+        let _ = self.tasks.send(Task::Ask(Box::new(chore)));
+    }
+
     /// Waits for the answer.
     pub fn ask<T: Send + 'static>(&self, question: fn(&mut Store) -> T) -> anyhow::Result<T> {
         let (answer, answered) = mpsc::channel();
-        let _ = self.tasks.send(Task::Ask(Box::new(move |store| drop(answer.send(question(store))))));
+        self.tell(move |store| drop(answer.send(question(store))));
         Ok(answered.recv()?)
     }
 
@@ -67,7 +72,7 @@ fn commit(store: &mut Store, batch: Batch, effects: &Effects) -> Result<(), must
     results.fold(Ok(()), Result::and)
 }
 
-fn release(store: &Store, effect: Effect, effects: &Effects) -> Result<(), muster_store::Error> {
+fn release(store: &mut Store, effect: Effect, effects: &Effects) -> Result<(), muster_store::Error> {
     match effect {
         Effect::Launch(link, brief, work) => {
             // A step that has ended within its own batch has no blob any more, and needs no launch.
@@ -79,7 +84,9 @@ fn release(store: &Store, effect: Effect, effects: &Effects) -> Result<(), muste
             let gone = || Reply::Refused(Refusal::new(headline::INVALID_JOB));
             effects.outlets().reply(ticket, &store.blob(script)?.map_or_else(gone, Reply::Script));
         }
-        Effect::Recall(call, ids) => effects.input(Input::Recalled(*call, store.recall(&ids)?)),
+        Effect::Import(ticket, jobs, clashes) => {
+            effects.outlets().reply(ticket, &Reply::Imported(store.import(&jobs, clashes)?));
+        }
         other => effects.carry_out(other),
     }
     Ok(())

@@ -15,6 +15,7 @@ use muster_wire::request::{Refusal, Reply};
 
 use crate::committer::Committer;
 use crate::effects::Effects;
+use crate::history::Upkeep;
 use crate::outlets::Outgoing;
 
 /// The core starts nothing more while this much is waiting for a slow disk.
@@ -44,6 +45,7 @@ pub struct Driver {
     /// Connections up to this one have been told that their requests came to nothing.
     last_aborted: Ticket,
     panics: Vec<Instant>,
+    upkeep: Upkeep,
 }
 
 struct Outage {
@@ -62,6 +64,7 @@ impl Driver {
             outage: None,
             last_aborted: Ticket(0),
             panics: Vec::new(),
+            upkeep: Upkeep::new(),
         }
     }
 
@@ -83,7 +86,10 @@ impl Driver {
         let may_work = self.outage.is_none() && !self.is_stopping && self.core.backlog() < MOST_BACKLOG;
         let pace = if may_work { self.advance() } else { Pace::Idle(None) };
         self.flush();
-        let first = match messages.recv_timeout(self.sleep(pace)) {
+        if may_work {
+            self.upkeep.turn(&mut self.core, &self.committer);
+        }
+        let first = match messages.recv_timeout(self.sleep(pace).min(self.upkeep.patience())) {
             Ok(message) => Some(message),
             Err(RecvTimeoutError::Timeout) => None,
             Err(RecvTimeoutError::Disconnected) => Some(Message::Stop),

@@ -4,12 +4,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_control::{Effect, Input, Program};
+use muster_control::{Effect, Input, Program, Reading, Ticket};
+use muster_report::history;
+use muster_store::Archive;
 use muster_wire::program;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use crate::driver::Message;
+use crate::history::Historians;
 use crate::meters::Meters;
 use crate::network::Hub;
 use crate::outlets::{Outgoing, Outlets};
@@ -21,14 +24,16 @@ const MOST_PROGRAMS: usize = 64;
 pub struct Effects {
     hub: Arc<Hub>,
     readers: Readers,
+    historians: Historians,
     runtime: Handle,
     programs: Arc<Semaphore>,
 }
 
 impl Effects {
-    pub fn new(hub: Arc<Hub>, runtime: Handle) -> io::Result<Self> {
+    pub fn new(hub: Arc<Hub>, archive: Archive, runtime: Handle) -> io::Result<Self> {
         Ok(Self {
             readers: Readers::spawn(&hub)?,
+            historians: Historians::new(archive, hub.clone(), runtime.clone()),
             hub,
             runtime,
             programs: Arc::new(Semaphore::new(MOST_PROGRAMS)),
@@ -36,7 +41,7 @@ impl Effects {
     }
 
     pub fn needs_store(effect: &Effect) -> bool {
-        matches!(effect, Effect::Launch(..) | Effect::Script(..) | Effect::Recall(..))
+        matches!(effect, Effect::Launch(..) | Effect::Script(..) | Effect::Import(..))
     }
 
     /// Whether it only serves a command, and so may happen even if its batch is never stored.
@@ -52,7 +57,8 @@ impl Effects {
             Effect::Reply(ticket, reply) => self.outlets().reply(ticket, &reply),
             Effect::Order(link, order) => self.outlets().order(link, &order),
             Effect::Close(link) => self.outlets().send(link, Outgoing::Close),
-            Effect::Read(ticket, reading) => self.readers.read(ticket, reading),
+            Effect::Read(ticket, reading) => self.read(ticket, reading),
+            Effect::Recall(call, ids) => self.historians.recall(*call, ids),
             Effect::Reload(ticket) => {
                 let hub = self.hub.clone();
                 self.runtime.spawn_blocking(move || hub.reload(Some(ticket)));
@@ -62,9 +68,18 @@ impl Effects {
             }
             Effect::Obey(instruction) => muster_wire::daemon::obey(instruction),
             Effect::Note(line) => tracing::warn!("{line}"),
-            Effect::Launch(..) | Effect::Script(..) | Effect::Recall(..) => {
+            Effect::Launch(..) | Effect::Script(..) | Effect::Import(..) => {
                 unreachable!("the committer takes these")
             }
+        }
+    }
+
+    fn read(&self, ticket: Ticket, reading: Box<Reading>) {
+        match *reading {
+            Reading::Query(snapshot, asker, query) if let Some(reach) = history::reach(&snapshot, &query) => {
+                self.historians.answer(reach, ticket, snapshot, asker, query)
+            }
+            _ => self.readers.read(ticket, reading),
         }
     }
 
@@ -78,10 +93,6 @@ impl Effects {
 
     pub fn tell(&self, message: Message) {
         self.hub.tell(message);
-    }
-
-    pub fn input(&self, input: Input) {
-        self.hub.input(input);
     }
 }
 

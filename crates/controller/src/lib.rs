@@ -7,6 +7,7 @@
 mod committer;
 mod driver;
 mod effects;
+mod history;
 mod meters;
 mod network;
 mod options;
@@ -76,7 +77,7 @@ fn start(options: &Options, site: Site, setup: Setup) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (inbox, messages) = mpsc::channel();
     let hub = Arc::new(Hub::new(inbox, site, config));
-    let effects = Arc::new(Effects::new(hub.clone(), runtime.handle().clone())?);
+    let effects = Arc::new(Effects::new(hub.clone(), store.archive().clone(), runtime.handle().clone())?);
     let committer = committer::spawn(store, effects.clone())?;
     tracing::info!("slurmctld of {} is up on port {}", config.cluster_name, config.controller_port);
     let driver = Driver::new(setup, restored, committer, effects);

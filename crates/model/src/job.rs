@@ -146,6 +146,9 @@ pub struct End {
     /// Only the attempt is over: the job waits again once its processes are gone.
     #[n(4)]
     pub requeue: bool,
+    /// The node whose failure ended it.
+    #[n(5)]
+    pub failed_node: Option<Text>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
@@ -250,6 +253,12 @@ impl JobState {
     }
 }
 
+impl End {
+    pub fn new(at: Time, outcome: Outcome, exit: Exit) -> Self {
+        Self { at, outcome, exit, note: None, requeue: false, failed_node: None }
+    }
+}
+
 impl Outcome {
     pub fn state(self) -> JobState {
         match self {
@@ -280,6 +289,34 @@ impl Outcome {
 }
 
 impl Job {
+    /// One that is no array, and has not become eligible.
+    pub fn new(
+        id: JobId,
+        owner: Shared<Identity>,
+        spec: Shared<JobSpec>,
+        request: RequestId,
+        submitted: Time,
+    ) -> Self {
+        Self {
+            id,
+            owner,
+            spec,
+            request,
+            submitted,
+            payload: None,
+            array: None,
+            hold: None,
+            eligible: None,
+            unmet: Vec::new(),
+            attempt: 0,
+            restarts: 0,
+            run: None,
+            end: None,
+            setup_failed_on: None,
+            last_end: None,
+        }
+    }
+
     pub fn state(&self) -> JobState {
         match (&self.run, &self.end) {
             (None, None) if self.hold == Some(Hold::SpecialExit) => JobState::SpecialExit,

@@ -83,6 +83,9 @@ pub struct Origin {
     /// The script's path or the command, then its arguments. The first is empty for `--wrap` and stdin.
     #[n(4)]
     pub command: Vec<Bytes>,
+    /// The submitting command as it was typed, or the start of a long one.
+    #[n(5)]
+    pub line: Bytes,
 }
 
 /// File name patterns such as `slurm-%j.out`, relative to the working folder.

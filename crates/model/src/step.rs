@@ -93,6 +93,24 @@ pub enum Fault {
     Lost,
 }
 
+impl Step {
+    /// One that is live on all its nodes.
+    pub fn new(id: StepId, name: Text, layout: StepLayout, started: Time) -> Self {
+        Self {
+            id,
+            name,
+            live_on: layout.nodes.iter().map(|part| part.share.node.clone()).collect(),
+            layout: layout.into(),
+            started,
+            report: StepReport::default(),
+            end_by: None,
+            stopping: None,
+            request: None,
+            tasks: None,
+        }
+    }
+}
+
 impl Default for Exit {
     fn default() -> Self {
         Self::SUCCESS

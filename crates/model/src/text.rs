@@ -23,6 +23,14 @@ pub struct Bytes(Arc<[u8]>);
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Shared<T>(Arc<T>);
 
+/// The item of `all` whose name is `typed`, or else the first whose name begins so, in any letter case.
+pub fn by_prefix<'a, T>(all: &'a [T], name: impl Fn(&T) -> &str, typed: &str) -> Option<&'a T> {
+    let begins =
+        |item: &&T| name(item).get(..typed.len()).is_some_and(|start| start.eq_ignore_ascii_case(typed));
+    let exact = all.iter().find(|item| name(item).eq_ignore_ascii_case(typed));
+    exact.or_else(|| all.iter().find(begins)).filter(|_| !typed.is_empty())
+}
+
 impl Text {
     pub fn as_str(&self) -> &str {
         &self.0

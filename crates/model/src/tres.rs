@@ -144,6 +144,23 @@ impl FromIterator<(Tres, u64)> for TresCounts {
     }
 }
 
+impl<C> Encode<C> for TresCounts {
+    fn encode<W: minicbor::encode::Write>(
+        &self,
+        e: &mut minicbor::Encoder<W>,
+        context: &mut C,
+    ) -> Result<(), minicbor::encode::Error<W::Error>> {
+        e.map(self.0.len() as u64)?;
+        self.0.iter().try_for_each(|(tres, count)| e.encode_with(tres, context)?.u64(*count)?.ok())
+    }
+}
+
+impl<'b, C> Decode<'b, C> for TresCounts {
+    fn decode(d: &mut minicbor::Decoder<'b>, context: &mut C) -> Result<Self, minicbor::decode::Error> {
+        d.map_iter_with::<C, Tres, u64>(context)?.collect()
+    }
+}
+
 impl fmt::Display for TresCounts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (position, (tres, count)) in self.iter().enumerate() {

@@ -4,6 +4,7 @@
 //! JSON and the help are all drawn from it.
 
 mod field;
+pub mod history;
 mod jobs;
 mod json;
 mod licenses;
@@ -29,9 +30,14 @@ use crate::view::View;
 type Result<T = Answer> = std::result::Result<T, Refusal>;
 
 /// For the manual: each command's lists of fields, with their titles.
-pub fn glossaries() -> [(&'static str, &'static str, Vec<Term>); 3] {
+pub fn glossaries() -> [(&'static str, &'static str, Vec<Term>); 4] {
     let [jobs, steps] = jobs::glossaries();
-    [("squeue", "Job fields", jobs), ("squeue", "Step fields", steps), ("sinfo", "Fields", nodes::glossary())]
+    [
+        ("squeue", "Job fields", jobs),
+        ("squeue", "Step fields", steps),
+        ("sinfo", "Fields", nodes::glossary()),
+        ("sacct", "Fields", history::glossary()),
+    ]
 }
 
 /// Leaves out whatever `PrivateData` and hidden partitions keep from `asker`.
@@ -47,6 +53,7 @@ pub fn answer(snapshot: &Snapshot, asker: &Identity, query: &Query) -> Result {
         Query::Topology(name) => topology::topology(view, name.as_deref())?,
         Query::Config => settings::settings(view),
         Query::Why(job) => why::why(view, job)?,
+        Query::History(..) | Query::Usage(_) => return Err(Refusal::new("A snapshot has no history")),
         Query::Cluster => Answer::default(),
     };
     Ok(Answer { cluster: view.config.cluster_name.clone(), ..answer })

@@ -276,10 +276,14 @@ impl World {
             Effect::Close(ticket) => {
                 self.link_mut(ticket).into_iter().for_each(|link| link.is_closing = true)
             }
-            Effect::Recall(call, ids) => self.returning.push(Input::Recalled(*call, self.disk.recall(&ids))),
+            Effect::Recall(call, ids) => {
+                self.returning.push(Input::Recalled(*call, Ok(self.disk.recall(&ids))))
+            }
             Effect::Reload(ticket) => self.returning.push(Input::Reloaded(Some(ticket), self.setup.clone())),
             Effect::Run(program) => self.run_program(&program),
-            Effect::Read(ticket, _) | Effect::Script(ticket, _) => drop(self.calls.remove(&ticket)),
+            Effect::Read(ticket, _) | Effect::Script(ticket, _) | Effect::Import(ticket, ..) => {
+                drop(self.calls.remove(&ticket))
+            }
             Effect::Note(_) | Effect::Obey(_) => {}
         }
         Ok(())

@@ -3,14 +3,19 @@
 //! A commit appends one row to the journal. Now and then a checkpoint writes the records that have changed and
 //! empties the journal in the same transaction, so a start reads the checkpoint and replays what is left.
 
+mod history;
 mod schema;
 
 use std::path::{Path, PathBuf};
 
 use minicbor::{Decode, Encode};
-use muster_control::{Archived, Batch, Checkpoint, Event, Loader, Restored, Write};
-use muster_model::{BlobId, Bytes, Job, JobId, Text};
+use muster_control::{Batch, Checkpoint, Event, Loader, Restored, Write};
+use muster_model::history::{Capacity, Chronicle};
+use muster_model::{BlobId, Bytes, Text, Time};
+use muster_wire::query::ImportOutcome;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, params};
+
+pub use self::history::{Archive, Cutoffs, Reader};
 
 const FILE_NAME: &str = "muster.db";
 
@@ -53,14 +58,21 @@ impl From<rusqlite::Error> for Cause {
 pub struct Store {
     database: Connection,
     path: PathBuf,
+    archive: Archive,
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.archive.close();
+    }
 }
 
 impl Store {
-    /// Opens or makes the store in `folder`, and holds it exclusively until it is dropped.
+    /// Opens or makes the store in `folder`, and keeps other processes out of it until it is dropped.
     pub fn open(folder: &Path, cluster: &str) -> Result<Self, Error> {
         let path = folder.join(FILE_NAME);
         match schema::open(&path, cluster) {
-            Ok(database) => Ok(Self { database, path }),
+            Ok(database) => Ok(Self { database, archive: Archive::new(path.clone()), path }),
             Err(cause) => Err(Error { path, cause }),
         }
     }
@@ -93,6 +105,7 @@ impl Store {
         self.attempt(|database| {
             let transaction = schema::Transaction::begin(database)?;
             batch.writes.iter().try_for_each(|write| carry_out(database, write))?;
+            history::write(database, &batch.writes)?;
             match &batch.checkpoint {
                 Some(checkpoint) => write_checkpoint(database, checkpoint)?,
                 None => run(database, "INSERT INTO journal (events) VALUES (?)", [encoded(&batch.events)])?,
@@ -118,16 +131,30 @@ impl Store {
         })
     }
 
-    /// The last attempt of each retired job that has one of these ids, or is a task of such an array.
-    pub fn recall(&self, ids: &[JobId]) -> Result<Vec<Job>, Error> {
-        let query = "SELECT record FROM history WHERE last AND job = ?1
-             UNION ALL SELECT record FROM history WHERE last AND array_id = ?1 AND job != ?1";
+    /// The way to the history, for other threads.
+    pub fn archive(&self) -> &Archive {
+        &self.archive
+    }
+
+    /// Adds jobs from elsewhere to the history, but for those at the ascending positions of `clashes`.
+    pub fn import(&mut self, jobs: &[Chronicle], clashes: Vec<u32>) -> Result<ImportOutcome, Error> {
+        self.change(|database| history::import(database, jobs, clashes))
+    }
+
+    pub fn note_capacity(&mut self, since: Time, capacity: &Capacity) -> Result<(), Error> {
+        self.change(|database| history::note_capacity(database, since, capacity))
+    }
+
+    /// Deletes a slice of what is too old, and returns whether there may be more.
+    pub fn purge(&mut self, cutoffs: Cutoffs) -> Result<bool, Error> {
+        self.change(|database| history::purge(database, cutoffs))
+    }
+
+    fn change<T>(&mut self, work: impl FnOnce(&Connection) -> Result<T, Cause>) -> Result<T, Error> {
         self.attempt(|database| {
-            let mut jobs = Vec::new();
-            for id in ids {
-                each(database, query, [id.0], |row| record(row, 0).map(|job| jobs.push(job)))?;
-            }
-            Ok(jobs)
+            let transaction = schema::Transaction::begin(database)?;
+            let result = work(database)?;
+            transaction.commit().map(|()| result)
         })
     }
 
@@ -142,27 +169,10 @@ fn carry_out(database: &Connection, write: &Write) -> Result<(), Cause> {
             run(database, "INSERT OR IGNORE INTO blobs VALUES (?, ?)", params![id.0, &bytes[..]])
         }
         Write::DropBlob(id) => run(database, "DELETE FROM blobs WHERE id = ?", [id.0]),
-        Write::Archive(Archived::Attempt(job)) => archive_attempt(database, job, false),
-        Write::Archive(Archived::Retired(job)) => archive_attempt(database, job, true),
-        Write::Archive(Archived::Step(key, step)) => {
-            let values = params![key.job.0, key.attempt, key.step.to_string(), encoded(step)];
-            run(database, "INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?)", values)
-        }
+        Write::KeepBlob(id, ended) => history::keep_blob(database, *id, *ended),
+        // The history takes a batch's together.
+        Write::Archive(_) => Ok(()),
     }
-}
-
-fn archive_attempt(database: &Connection, job: &Job, is_last: bool) -> Result<(), Cause> {
-    let values = params![
-        job.id.0,
-        job.attempt,
-        is_last,
-        job.array.as_ref().map(|part| part.array.0),
-        job.owner.uid.0,
-        job.submitted.0,
-        job.end.as_ref().map(|end| end.at.0),
-        encoded(job),
-    ];
-    run(database, "INSERT OR REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
 }
 
 fn write_checkpoint(database: &Connection, checkpoint: &Checkpoint) -> Result<(), Cause> {
@@ -221,5 +231,9 @@ fn encoded(value: &impl Encode<()>) -> Vec<u8> {
 
 fn record<T: for<'b> Decode<'b, ()>>(row: &Row<'_>, column: usize) -> Result<T, Cause> {
     let bytes = row.get_ref(column)?.as_blob().map_err(|error| Cause::Damaged(error.to_string()))?;
+    decoded(bytes)
+}
+
+fn decoded<T: for<'b> Decode<'b, ()>>(bytes: &[u8]) -> Result<T, Cause> {
     minicbor::decode(bytes).map_err(|error| Cause::Damaged(format!("a record cannot be read: {error}")))
 }

@@ -5,14 +5,16 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
-use rusqlite::Connection;
+use rusqlite::{Connection, OpenFlags};
 
-use crate::{Cause, run};
+use crate::{Cause, history, run};
 
 /// The format that this version writes. Each entry of `MIGRATIONS` raises a database by one.
 pub const FORMAT: u32 = MIGRATIONS.len() as u32;
 
-const MIGRATIONS: [&str; 1] = ["
+const MIGRATIONS: [&[&str]; 1] = [&[TABLES, history::TABLES]];
+
+const TABLES: &str = "
     CREATE TABLE cluster (name TEXT NOT NULL);
     CREATE TABLE journal (position INTEGER PRIMARY KEY, events BLOB NOT NULL);
     CREATE TABLE head (only INTEGER PRIMARY KEY, record BLOB NOT NULL);
@@ -20,21 +22,14 @@ const MIGRATIONS: [&str; 1] = ["
     CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
     CREATE TABLE accounts (number INTEGER PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE blobs (id BLOB PRIMARY KEY, bytes BLOB NOT NULL);
-    CREATE TABLE history (
-        job INTEGER NOT NULL, attempt INTEGER NOT NULL, last INTEGER NOT NULL, array_id INTEGER,
-        uid INTEGER NOT NULL, submitted INTEGER NOT NULL, ended INTEGER, record BLOB NOT NULL,
-        PRIMARY KEY (job, attempt)
-    );
-    CREATE INDEX history_by_array ON history (array_id) WHERE array_id IS NOT NULL;
-    CREATE TABLE steps (
-        job INTEGER NOT NULL, attempt INTEGER NOT NULL, step TEXT NOT NULL, record BLOB NOT NULL,
-        PRIMARY KEY (job, attempt, step)
-    ) WITHOUT ROWID;
-"];
+";
 
-/// An exclusive lock taken before WAL is chosen spares SQLite its shared memory, which NFS cannot give.
+/// This keeps other processes out, and so has the index of the log in the heap: NFS cannot give shared memory.
+/// Unlike `locking_mode = EXCLUSIVE`, it lets this process have more connections. Each must be open for writing,
+/// or SQLite would weaken the lock for it.
+const VFS: &str = "unix-excl";
+
 const SETTINGS: &str = "
-    PRAGMA locking_mode = EXCLUSIVE;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA temp_store = MEMORY;
@@ -46,9 +41,7 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 pub fn open(path: &Path, cluster: &str) -> Result<Connection, Cause> {
     create_private(path)?;
-    let database = Connection::open(path)?;
-    database.busy_timeout(LOCK_PATIENCE)?;
-    database.set_prepared_statement_cache_capacity(32);
+    let database = connect(path)?;
     database.execute_batch(SETTINGS)?;
     let transaction = Transaction::begin(&database)?;
     migrate(&database, cluster)?;
@@ -57,6 +50,21 @@ pub fn open(path: &Path, cluster: &str) -> Result<Connection, Cause> {
         name if name == cluster => Ok(database),
         other => Err(Cause::OtherCluster(other)),
     }
+}
+
+pub fn open_for_reading(path: &Path) -> Result<Connection, Cause> {
+    let database = connect(path)?;
+    database
+        .execute_batch("PRAGMA query_only = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -1024")?;
+    Ok(database)
+}
+
+fn connect(path: &Path) -> Result<Connection, Cause> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let database = Connection::open_with_flags_and_vfs(path, flags, VFS)?;
+    database.busy_timeout(LOCK_PATIENCE)?;
+    database.set_prepared_statement_cache_capacity(64);
+    Ok(database)
 }
 
 /// The store holds users' scripts and environments. SQLite gives its log the database's own mode.
@@ -81,7 +89,7 @@ fn migrate(database: &Connection, cluster: &str) -> Result<(), Cause> {
     if pending.is_empty() {
         return Ok(());
     }
-    pending.iter().try_for_each(|migration| database.execute_batch(migration))?;
+    pending.iter().copied().flatten().try_for_each(|migration| database.execute_batch(migration))?;
     if found == 0 {
         run(database, "INSERT INTO cluster VALUES (?)", [cluster])?;
     }

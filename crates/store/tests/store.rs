@@ -1,6 +1,6 @@
 use std::os::unix::fs::MetadataExt;
 
-use muster_control::{Archived, Batch, Checkpoint, Event, JobEvent, Records, Write};
+use muster_control::{Archived, Batch, Checkpoint, Event, History, JobEvent, Records, Write};
 use muster_model::{
     BlobId, End, Exit, Gid, Hold, Identity, Job, JobId, JobSpec, Outcome, RequestId, Time, Uid,
 };
@@ -9,24 +9,7 @@ use muster_store::{Cause, Store};
 fn job(id: u32) -> Job {
     let owner =
         Identity { uid: Uid(7), gid: Gid(7), groups: vec![], user: "ada".into(), group: "ada".into() };
-    Job {
-        id: JobId(id),
-        owner: owner.into(),
-        spec: JobSpec::default().into(),
-        request: RequestId([id as u8; 16]),
-        submitted: Time(5),
-        payload: None,
-        array: None,
-        hold: None,
-        eligible: None,
-        unmet: vec![],
-        attempt: 0,
-        restarts: 0,
-        run: None,
-        end: None,
-        setup_failed_on: None,
-        last_end: None,
-    }
+    Job::new(JobId(id), owner.into(), JobSpec::default().into(), RequestId([id as u8; 16]), Time(5))
 }
 
 fn batch(records: &mut Records, events: Vec<Event>) -> Batch {
@@ -55,7 +38,7 @@ fn a_checkpoint_and_the_journal_after_it_give_the_records_back() {
 fn a_retired_job_is_recalled_and_a_dropped_blob_is_gone() {
     let folder = tempfile::tempdir().unwrap();
     let mut store = Store::open(folder.path(), "test").unwrap();
-    let end = End { at: Time(9), outcome: Outcome::Failed, exit: Exit::Code(3), note: None, requeue: false };
+    let end = End::new(Time(9), Outcome::Failed, Exit::Code(3));
     let finished = Job { end: Some(end.into()), ..job(1) };
     let [kept, dropped] = [BlobId([1; 16]), BlobId([2; 16])];
     let writes = vec![
@@ -65,15 +48,21 @@ fn a_retired_job_is_recalled_and_a_dropped_blob_is_gone() {
         Write::DropBlob(dropped),
     ];
     store.commit(&Batch { writes, ..Batch::default() }).unwrap();
-    assert_eq!(store.recall(&[JobId(1), JobId(2)]).unwrap(), [finished]);
+    assert_eq!(store.archive().reader().unwrap().recall(&[JobId(1), JobId(2)]).unwrap(), [finished]);
     assert_eq!([store.blob(kept).unwrap(), store.blob(dropped).unwrap()], [Some("a".into()), None]);
 }
 
 #[test]
 fn the_store_is_private_and_has_one_user() {
     let folder = tempfile::tempdir().unwrap();
-    let _first = Store::open(folder.path(), "test").unwrap();
-    assert!(matches!(Store::open(folder.path(), "test").err().unwrap().cause, Cause::InUse));
+    let store = Store::open(folder.path(), "test").unwrap();
+    let readers = [(); 2].map(|()| store.archive().reader().unwrap());
+    assert!(readers.into_iter().all(|reader| reader.recall(&[JobId(1)]).unwrap().is_empty()));
+    // The lock is the process's, and shared memory would be a third file.
+    let file = format!(":{} ", folder.path().join("muster.db").metadata().unwrap().ino());
+    let locks = std::fs::read_to_string("/proc/locks").unwrap();
+    assert!(locks.lines().any(|lock| lock.contains(" WRITE ") && lock.contains(&file)), "{locks}");
+    assert_eq!(folder.path().read_dir().unwrap().count(), 2);
     assert!(
         folder.path().read_dir().unwrap().all(|file| file.unwrap().metadata().unwrap().mode() & 0o077 == 0)
     );

@@ -4,11 +4,13 @@
 //! zone and `SLURM_TIME_FORMAT` are its own.
 
 mod cells;
+mod history;
 
 use minicbor::{Decode, Encode};
 use muster_model::{JobRef, Text};
 
 pub use self::cells::{Cell, Cells, Piece};
+pub use self::history::*;
 use crate::request::Selection;
 
 /// Slurm 24.11's name for the schema of [`Form::Json`].
@@ -64,6 +66,11 @@ pub enum Query {
     /// Nothing but [`Answer::cluster`].
     #[n(9)]
     Cluster,
+    /// Scripts and environments come as [`crate::request::Reply::Script`].
+    #[n(40)]
+    History(#[n(0)] Box<HistoryFilter>, #[n(1)] HistoryForm),
+    #[n(41)]
+    Usage(#[n(0)] Box<UsageQuery>),
 }
 
 /// The shape that the answer is to have.
@@ -146,6 +153,9 @@ pub struct JobFilter {
     /// `SLURM_BITSTR_LEN`: how many bytes a list of tasks may take. Zero is no limit.
     #[n(7)]
     pub task_list_bytes: u32,
+    /// If the first job that is named has left the queue, it is looked for in the history.
+    #[n(8)]
+    pub retired: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -191,6 +201,9 @@ pub struct Answer {
     /// What the asker should know besides, for standard error.
     #[n(4)]
     pub warnings: Vec<Text>,
+    /// For a table with dashes under its heads, one for each column.
+    #[n(5)]
+    pub shapes: Vec<ColumnShape>,
     #[n(10)]
     pub stencil: Option<Box<Stencil>>,
 }

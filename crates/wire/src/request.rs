@@ -74,6 +74,9 @@ pub enum Request {
     /// [`Reply::Done`].
     #[n(10)]
     ChangePartition(#[n(0)] Text, #[n(1)] PartitionChange),
+    /// [`Reply::Imported`].
+    #[n(40)]
+    Import(#[n(0)] Box<Import>),
     /// Puts a line in the error streams of a job: [`Reply::Done`].
     #[n(30)]
     Notify(#[n(0)] JobRef, #[n(1)] Text),
@@ -133,11 +136,23 @@ pub enum Reply {
     Script(#[n(0)] Bytes),
     #[n(10)]
     Answer(#[n(0)] Answer),
+    #[n(40)]
+    Imported(#[n(0)] crate::query::ImportOutcome),
     #[n(30)]
     Statistics(#[n(0)] Box<Statistics>),
     /// With what went wrong on a node, if the controller still knows.
     #[n(11)]
     StepEnded(#[n(0)] Option<Fault>),
+}
+
+/// Jobs that ran under Slurm.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Import {
+    #[n(0)]
+    pub jobs: Vec<muster_model::history::Chronicle>,
+    /// An id that Slurm has given, besides theirs.
+    #[n(1)]
+    pub last_job: Option<JobId>,
 }
 
 /// Why a request changed nothing.

@@ -13,7 +13,12 @@ const STATUSES: [Status; 3] = [Status::Implemented, Status::NoEffect, Status::Re
 fn groups() -> Vec<Vec<Reference>> {
     let mut steps = crate::srun::references().into_iter();
     let mut groups = vec![crate::submit::references().into_iter().chain(steps.next()).collect()];
-    groups.extend(steps.chain(crate::queue::references()).map(|reference| vec![with_fields(reference)]));
+    groups.extend(
+        steps
+            .chain(crate::queue::references())
+            .chain(crate::history::references())
+            .map(|reference| vec![with_fields(reference)]),
+    );
     groups
 }
 

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use muster_model::ParseError;
+pub use muster_wire::query::Content;
 
 use super::{Opt, Result, print, printable, put, set};
 
@@ -41,19 +42,6 @@ pub struct Column {
     /// Below zero, cells stand to the left. Zero leaves them as they are.
     pub width: i32,
     pub content: Content,
-}
-
-/// Decides what becomes of a cell that is too wide, or has the delimiter in it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Content {
-    /// Cut, and marked with `+`.
-    Word,
-    /// As a word. People wrote it, so a delimiter in it is spelt out.
-    Text,
-    /// Never cut.
-    Number,
-    /// Replaced with `#`s, since part of a date would mislead.
-    Time,
 }
 
 /// A table that is being printed.

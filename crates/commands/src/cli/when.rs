@@ -16,11 +16,24 @@ pub fn now() -> Time {
 
 /// A time of day with no date is the next such time, and a date with no year the next such date.
 pub fn moment(text: &str) -> Result<Time, ParseError> {
-    read(text, now(), TimeZone::system).ok_or_else(|| {
-        ParseError(format!(
-            "{text:?} is not a date or time: write 16:00, 2030-01-31T16:00, tomorrow or now+2hours"
-        ))
-    })
+    read(text, now(), Lean::Ahead, TimeZone::system).ok_or_else(|| malformed(text, "tomorrow or now+2hours"))
+}
+
+/// For the history: a time of day with no date is today's, and a date with no year this year's.
+pub fn past(text: &str) -> Result<Time, ParseError> {
+    read(text, now(), Lean::Present, TimeZone::system)
+        .ok_or_else(|| malformed(text, "yesterday or now-2hours"))
+}
+
+fn malformed(text: &str, examples: &str) -> ParseError {
+    ParseError(format!("{text:?} is not a date or time: write 16:00, 2030-01-31T16:00, {examples}"))
+}
+
+/// What a moment means if its day or year is left out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lean {
+    Ahead,
+    Present,
 }
 
 /// `2030-01-31T16:00:00`, in the local time zone.
@@ -30,7 +43,7 @@ pub fn local(time: Time) -> String {
 }
 
 /// Finding the time zone takes longer than all else that a command does, so it is asked for only if needed.
-fn read(text: &str, now: Time, zone: impl FnOnce() -> TimeZone) -> Option<Time> {
+fn read(text: &str, now: Time, lean: Lean, zone: impl FnOnce() -> TimeZone) -> Option<Time> {
     let text = text.trim().to_ascii_lowercase();
     let stamp = if let Some(rest) = text.strip_prefix("now") {
         Timestamp::from_second(now.0.checked_add(offset(&rest.replace(' ', ""))?)?)
@@ -39,7 +52,7 @@ fn read(text: &str, now: Time, zone: impl FnOnce() -> TimeZone) -> Option<Time> 
     } else {
         let zone = zone();
         let current = zone.to_datetime(Timestamp::from_second(now.0).ok()?);
-        zone.to_timestamp(civil_moment(&text, current)?)
+        zone.to_timestamp(civil_moment(&text, current, lean)?)
     };
     Some(Time(stamp.ok()?.as_second()))
 }
@@ -55,25 +68,30 @@ fn offset(text: &str) -> Option<i64> {
     number::<i64>(count)?.checked_mul(sign * seconds)
 }
 
-fn civil_moment(text: &str, current: DateTime) -> Option<DateTime> {
+fn civil_moment(text: &str, current: DateTime, lean: Lean) -> Option<DateTime> {
     if let Some(time) = time_of_day(text) {
         let today = current.date().to_datetime(time);
-        return if today > current { Some(today) } else { today.checked_add(1.day()).ok() };
+        return if today > current || lean == Lean::Present {
+            Some(today)
+        } else {
+            today.checked_add(1.day()).ok()
+        };
     }
     let whole = std::iter::once((text, civil::Time::midnight()));
     let splits = text
         .match_indices(['t', '-', ' '])
         .take(8)
         .filter_map(|(at, _)| Some((&text[..at], time_of_day(text[at + 1..].trim())?)));
-    whole.chain(splits).find_map(|(day, time)| on_day(day, time, current))
+    whole.chain(splits).find_map(|(day, time)| on_day(day, time, current, lean))
 }
 
-fn on_day(day: &str, time: civil::Time, current: DateTime) -> Option<DateTime> {
+fn on_day(day: &str, time: civil::Time, current: DateTime, lean: Lean) -> Option<DateTime> {
     let at = |year, month: &str, day: &str| {
         Some(Date::new(year, number(month)?, number(day)?).ok()?.to_datetime(time))
     };
     match date_fields(day)[..] {
         ["today"] => Some(current.date().to_datetime(time)),
+        ["yesterday"] => Some(current.date().yesterday().ok()?.to_datetime(time)),
         ["tomorrow"] => Some(current.date().tomorrow().ok()?.to_datetime(time)),
         [year, month, day] if year.len() == 4 => at(number(year)?, month, day),
         // With dashes, `01-02-03` could be in either order.
@@ -82,7 +100,7 @@ fn on_day(day: &str, time: civil::Time, current: DateTime) -> Option<DateTime> {
         [month, day, year] if year.len() == 4 => at(number(year)?, month, day),
         [month, day] => (current.year()..current.year() + 9)
             .filter_map(|year| at(year, month, day))
-            .find(|&next| next > current),
+            .find(|&next| next > current || lean == Lean::Present),
         _ => None,
     }
 }
@@ -127,7 +145,7 @@ mod tests {
 
     fn shown(text: &str) -> Option<String> {
         let zone = TimeZone::posix("EST5EDT,M3.2.0,M11.1.0").unwrap();
-        let time = read(text, NOW, || zone.clone())?;
+        let time = read(text, NOW, Lean::Ahead, || zone.clone())?;
         Some(zone.to_datetime(Timestamp::from_second(time.0).unwrap()).to_string())
     }
 
@@ -157,6 +175,15 @@ mod tests {
     }
 
     #[test]
+    fn the_history_takes_today_and_this_year() {
+        let past = |text| read(text, NOW, Lean::Present, || TimeZone::UTC).unwrap();
+        assert_eq!(
+            [past("9:00"), past("0102"), past("yesterday")],
+            ["2030-03-09T09:00", "2030-01-02", "2030-03-08"].map(past)
+        );
+    }
+
+    #[test]
     fn nonsense_is_refused() {
         for text in
             ["", "5", "25:00", "13pm", "2031-02-30", "01-02-03", "now+", "now+1month", "now+99999999999weeks"]
@@ -167,6 +194,9 @@ mod tests {
 
     #[test]
     fn relative_times_need_no_time_zone() {
-        assert_eq!(read("now+1minute", NOW, || panic!("the zone was loaded")), Some(Time(NOW.0 + 60)));
+        assert_eq!(
+            read("now+1minute", NOW, Lean::Ahead, || panic!("the zone was loaded")),
+            Some(Time(NOW.0 + 60))
+        );
     }
 }

@@ -184,6 +184,7 @@ impl JobOptions {
             submit_dir: here.as_os_str().into(),
             work_dir: work_dir.as_os_str().into(),
             command: command.iter().map(|word| Bytes::from(word.as_os_str())).collect(),
+            line: submit_line(),
         })
     }
 
@@ -255,4 +256,12 @@ impl JobOptions {
             self.resources.nodes = Some(NodeRange { min: tasks, max: tasks });
         }
     }
+}
+
+/// The controller keeps it in memory, and `--wrap` can hold a whole script.
+fn submit_line() -> Bytes {
+    const MOST_BYTES: usize = 4096;
+    let words: Vec<OsString> = std::env::args_os().collect();
+    let line = words.join(" ".as_ref()).into_encoded_bytes();
+    line[..line.len().min(MOST_BYTES)].into()
 }

@@ -220,9 +220,14 @@ pub(crate) const KEYS: Table<Config> = &[
     K::no_effect(
         "AccountingStorageType AccountingStorageHost AccountingStorageBackupHost AccountingStorageExternalHost \
          AccountingStoragePort AccountingStorageUser AccountingStoragePass AccountingStorageParameters \
-         AccountingStorageTRES AccountingStoreFlags MaxDBDMsgs",
+         MaxDBDMsgs",
         HISTORY,
     ),
+    K::no_effect(
+        "AccountingStorageTRES",
+        "Muster counts every kind of GRES and licence, without being asked",
+    ),
+    K::words("AccountingStoreFlags", Closed, super::history::STORE_FLAGS),
     K::no_effect("JobAcctGatherType", "Muster always records what a step used"),
     K::no_effect("MaxJobId", "job ids are never used twice"),
     K::no_effect("SlurmctldTimeout", STANDBY),

@@ -4,6 +4,7 @@
 
 pub(crate) mod cluster;
 pub(crate) mod companions;
+pub(crate) mod history;
 pub(crate) mod node;
 pub(crate) mod partition;
 mod words;

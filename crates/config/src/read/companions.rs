@@ -25,6 +25,7 @@ impl Reader<'_> {
         if self.config.job_container.tmpfs {
             self.read_job_container();
         }
+        self.read_database();
         UNUSED_FILES.into_iter().for_each(|(name, why)| self.note_unused_file(name, why));
     }
 
@@ -73,6 +74,19 @@ impl Reader<'_> {
             self.config.job_container.by_node.push((nodes, line.dirs));
         }
         self.config.job_container.common = defaults.dirs;
+    }
+
+    /// Only SlurmUser may read this file, and a node or `muster check` has to do without it.
+    fn read_database(&mut self) {
+        let path = self.config.folder().join("slurmdbd.conf");
+        if self.files.read(&path).is_err_and(|cause| cause.kind() == std::io::ErrorKind::PermissionDenied) {
+            (self.config.private_data.jobs, self.config.private_data.usage) = (true, true);
+            let harm = "it cannot be read. A controller that cannot purges nothing, and takes PrivateData=jobs,usage";
+            return self.report.add(&crate::Place::whole(&path), warning(harm));
+        }
+        let lines = self.companion("slurmdbd.conf");
+        let pairs = self.records(&lines).concat();
+        table::apply(crate::keys::history::DATABASE, &mut self.config, &pairs, &mut self.report);
     }
 
     fn note_unused_file(&mut self, name: &str, why: &str) {

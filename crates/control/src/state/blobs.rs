@@ -1,7 +1,10 @@
 //! Counts the users of each stored script and environment, so that it is written once and dropped with the last.
 
 use foldhash::HashMap;
+use muster_config::Config;
 use muster_model::{BlobId, Job};
+
+use crate::io::Write;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Blobs(HashMap<BlobId, u32>);
@@ -32,4 +35,13 @@ pub fn blob_id(bytes: &[u8]) -> BlobId {
 pub fn used_by(job: &Job) -> impl Iterator<Item = BlobId> {
     let payload = job.payload.into_iter().flat_map(|payload| [payload.script, payload.inheritance]);
     payload.chain(job.steps().iter().filter_map(|step| step.tasks))
+}
+
+/// What `AccountingStoreFlags` has the history keep of a job that is retired.
+pub fn kept(config: &Config, job: &Job) -> impl Iterator<Item = Write> {
+    let (history, ended) = (&config.history, job.end.as_ref().map_or(job.submitted, |end| end.at));
+    let parts = job
+        .payload
+        .map(|it| [(it.script, history.store_scripts), (it.inheritance, history.store_environments)]);
+    parts.into_iter().flatten().filter(|&(_, is_kept)| is_kept).map(move |(id, _)| Write::KeepBlob(id, ended))
 }

@@ -126,6 +126,9 @@ impl State {
     }
 
     fn count_blobs(&mut self, event: &Event, archived: Option<&Archived>, writes: &mut Vec<Write>) {
+        if let Some(Archived::Retired(job)) = archived {
+            writes.extend(blobs::kept(&self.setup.config, job));
+        }
         let mut release = |id| writes.extend(self.blobs.release(id).then_some(Write::DropBlob(id)));
         match (event, archived) {
             (_, Some(Archived::Retired(job))) => blobs::used_by(job).for_each(release),

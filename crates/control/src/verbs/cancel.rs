@@ -51,7 +51,8 @@ impl Core {
 
     /// The job is between two attempts, and the processes of the first have been told to go.
     fn call_off_requeue(&mut self, id: JobId, end: &End, by: Uid) {
-        let end = End { outcome: Outcome::Cancelled(by), requeue: false, note: None, ..*end };
+        let end =
+            End { outcome: Outcome::Cancelled(by), requeue: false, note: None, failed_node: None, ..*end };
         self.emit_for(id, JobEvent::Ended(Box::new(end)));
         self.revoke(id);
     }

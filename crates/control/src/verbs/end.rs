@@ -1,8 +1,8 @@
 //! Ends steps, attempts and jobs, and draws the consequences.
 
 use muster_model::{
-    End, Exit, Fault, Hold, Identity, Job, JobId, JobKind, MailType, Outcome, StepId, StepKey, StepReport,
-    StopCause, Text,
+    End, Exit, Fault, Hold, Identity, Job, JobId, JobKind, MailType, Outcome, Seconds, StepId, StepKey,
+    StepReport, StopCause, Text,
 };
 use muster_wire::link::Order;
 use muster_wire::request::{Refusal, Reply};
@@ -16,11 +16,12 @@ pub struct Conclusion {
     exit: Exit,
     note: Option<Text>,
     requeue: bool,
+    failed_node: Option<Text>,
 }
 
 impl Conclusion {
     pub fn of(outcome: Outcome) -> Self {
-        Self { outcome, exit: Exit::SUCCESS, note: None, requeue: false }
+        Self { outcome, exit: Exit::SUCCESS, note: None, requeue: false, failed_node: None }
     }
 
     fn by_exit(exit: Exit) -> Self {
@@ -46,6 +47,10 @@ impl Conclusion {
         Self { note: Some(note.into()), ..self }
     }
 
+    pub fn node_failure(node: &Text) -> Self {
+        Self { failed_node: Some(node.clone()), ..Self::of(Outcome::NodeFail) }
+    }
+
     pub fn requeued_if(self, requeue: bool) -> Self {
         Self { requeue, ..self }
     }
@@ -53,11 +58,15 @@ impl Conclusion {
 
 impl Core {
     /// Ends the job's attempt. Its nodes come free one by one, as its processes there go.
-    pub(crate) fn end_job(&mut self, id: JobId, Conclusion { outcome, exit, note, requeue }: Conclusion) {
+    pub(crate) fn end_job(&mut self, id: JobId, conclusion: Conclusion) {
+        let Conclusion { outcome, exit, note, requeue, failed_node } = conclusion;
         if self.state.job(id).is_none_or(|job| job.end.is_some()) {
             return;
         }
-        self.emit_for(id, JobEvent::Ended(Box::new(End { at: self.now, outcome, exit, note, requeue })));
+        self.emit_for(
+            id,
+            JobEvent::Ended(Box::new(End { at: self.now, outcome, exit, note, requeue, failed_node })),
+        );
         self.ready_nodes.remove(&id);
         if let Some(order) = self.outcome_for_epilog(id) {
             self.order_steps(id, |step| step.id == StepId::Extern, |_| order.clone());
@@ -102,7 +111,7 @@ impl Core {
             }
             (StepId::Batch, Some(Fault::Lost)) => {
                 let note = format!("the supervisor of its script on {node} vanished");
-                self.end_job(job, Conclusion::of(Outcome::NodeFail).because(note));
+                self.end_job(job, Conclusion::node_failure(node).because(note));
             }
             _ => {}
         }
@@ -172,6 +181,9 @@ impl Core {
         if self.recalls > 0 {
             return Pace::Idle(None);
         }
+        if self.has_retired_enough() {
+            return Pace::Idle(Some(self.now + Seconds(1)));
+        }
         for _ in 0..SLICE {
             let due = (self.now >= self.retire_from).then(|| self.state.take_retirement(self.now)).flatten();
             let Some(id) = due else {
@@ -182,6 +194,13 @@ impl Core {
             self.retire_job(id);
         }
         Pace::Busy
+    }
+
+    /// A second's worth of jobs comes due at once. They are spread over the commits, since submissions wait for each.
+    fn has_retired_enough(&self) -> bool {
+        let is_due = self.state.index().retirements.first().is_some_and(|&(at, _)| at <= self.now);
+        let retired = || self.batch.events.iter().filter(|event| matches!(event, Event::Retired(_))).count();
+        is_due && 2 * retired() >= self.batch.events.len() + SLICE
     }
 
     /// The record with an array's id speaks for the array, so it goes last.

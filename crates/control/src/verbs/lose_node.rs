@@ -1,6 +1,6 @@
 //! A node has failed, or has been taken out with jobs on it.
 
-use muster_model::{Excuse, Fault, Job, JobId, Outcome, StepId, StepReport, StopCause, Text};
+use muster_model::{Excuse, Fault, Job, JobId, StepId, StepReport, StopCause, Text};
 
 use super::end::Conclusion;
 use crate::core::Core;
@@ -41,7 +41,7 @@ impl Core {
             // A job that was never launched loses nothing by waiting again, whatever its kind.
             let requeue = self.may_requeue(&job) || job.run.as_ref().is_some_and(|run| run.configuring);
             let note = format!("node {node} failed: {reason}");
-            self.end_job(id, Conclusion::of(Outcome::NodeFail).because(note).requeued_if(requeue));
+            self.end_job(id, Conclusion::node_failure(node).because(note).requeued_if(requeue));
         }
         for key in lost {
             self.step_ended(key, node, StepReport { fault: Some(Fault::Lost), ..StepReport::default() });

@@ -15,6 +15,7 @@ pub mod extern_step;
 mod fate;
 mod form;
 mod hooks;
+mod import;
 mod inspect;
 mod links;
 mod lose_node;

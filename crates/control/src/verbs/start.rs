@@ -1,8 +1,6 @@
 //! Starts the jobs that the planner picks.
 
-use muster_model::{
-    Job, JobId, MailType, NodeShare, Power, Step, StepId, StepLayout, StepReport, StepShare, Text,
-};
+use muster_model::{Job, JobId, MailType, NodeShare, Power, Step, StepId, StepLayout, StepShare, Text};
 use muster_plan::schedule::{Progress, Start};
 
 use crate::core::{Core, Pace, SLICE};
@@ -92,18 +90,7 @@ impl Core {
     }
 
     pub(crate) fn new_step(&self, id: StepId, name: Text, layout: StepLayout) -> Step {
-        Step {
-            id,
-            name,
-            live_on: layout.nodes.iter().map(|part| part.share.node.clone()).collect(),
-            layout: layout.into(),
-            started: self.now,
-            report: StepReport::default(),
-            end_by: None,
-            stopping: None,
-            request: None,
-            tasks: None,
-        }
+        Step::new(id, name, layout, self.now)
     }
 
     fn is_powered(&self, node: &str) -> bool {

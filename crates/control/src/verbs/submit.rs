@@ -178,24 +178,8 @@ impl Core {
     fn new_job(&self, owner: Shared<Identity>, request: RequestId, spec: JobSpec) -> Result<Job, Refusal> {
         self.check_nice(&owner, spec.nice)?;
         let id = self.next_id()?;
-        Ok(Job {
-            id,
-            owner,
-            request,
-            submitted: self.now,
-            payload: None,
-            array: spec.array.as_ref().map(|array| ArrayPart { array: id, tasks: array.tasks.clone() }),
-            hold: None,
-            eligible: None,
-            unmet: all_open(&spec),
-            attempt: 0,
-            restarts: 0,
-            run: None,
-            end: None,
-            setup_failed_on: None,
-            last_end: None,
-            spec: spec.into(),
-        })
+        let array = spec.array.as_ref().map(|array| ArrayPart { array: id, tasks: array.tasks.clone() });
+        Ok(Job { array, unmet: all_open(&spec), ..Job::new(id, owner, spec.into(), request, self.now) })
     }
 
     /// Ids never start over, and enough are kept back for every task of every array that was accepted.

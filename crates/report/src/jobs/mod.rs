@@ -12,7 +12,7 @@ use std::cmp::Reverse;
 use muster_model::StepId;
 use muster_wire::query::{Form, JobFilter};
 
-pub use self::row::{JobRow, Scope, Tasks};
+pub use self::row::{JobRow, Scope, Tasks, partitions};
 use self::step_fields::StepRow;
 use crate::Result;
 use crate::field::Term;

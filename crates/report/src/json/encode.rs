@@ -161,18 +161,29 @@ fn list<'a>(items: impl Iterator<Item = &'a str>, depth: usize, cells: &mut Cell
     cells.end();
 }
 
-fn exit(exit: Exit, cells: &mut Cells) {
-    let (status, code, signal) = match exit {
+/// The status, the code and the signal.
+pub fn exit_parts(exit: Exit) -> (&'static str, Option<i64>, Option<i32>) {
+    match exit {
         Exit::Code(0) => ("SUCCESS", Some(0), None),
         Exit::Code(code) => ("ERROR", Some(code.into()), None),
         Exit::Signal(signal) => ("SIGNALED", None, Some(i32::from(signal))),
-    };
+    }
+}
+
+pub fn signal_name(signal: Option<i32>) -> &'static str {
+    signal
+        .and_then(|number| Signal::try_from(number).ok())
+        .map_or("", Signal::as_str)
+        .trim_start_matches("SIG")
+}
+
+fn exit(exit: Exit, cells: &mut Cells) {
+    let (status, code, signal) = exit_parts(exit);
     cells.text(status);
     cells.end();
     optional(code, false, cells);
     optional(signal.map(i64::from), false, cells);
-    let name = signal.and_then(|number| Signal::try_from(number).ok()).map_or("", Signal::as_str);
-    cells.text(name.trim_start_matches("SIG"));
+    cells.text(signal_name(signal));
     cells.end();
 }
 

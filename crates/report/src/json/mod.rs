@@ -106,7 +106,7 @@ fn line(depth: usize) -> String {
 }
 
 /// JSON text in which nothing but the line ends could steer a terminal.
-fn ascii(text: &str) -> String {
+pub fn ascii(text: &str) -> String {
     let escaped = |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
     text.chars().map(|c| if c > '~' { escaped(c) } else { c.to_string() }).collect()
 }

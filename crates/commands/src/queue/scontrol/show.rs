@@ -128,7 +128,11 @@ fn absent(kind: &str, plural: &str, name: &[&str]) -> Option<(String, u8)> {
 }
 
 fn jobs(session: &mut Session, name: &[&str]) -> Result {
-    let filter = JobFilter { expand_paths: true, ..session.job_filter(name, "scontrol_print_job error")? };
+    let filter = JobFilter {
+        expand_paths: true,
+        retired: true,
+        ..session.job_filter(name, "scontrol_print_job error")?
+    };
     let answer = session.fetch(Query::Jobs(filter, session.form()), "slurm_load_jobs error")?;
     session.print(&answer, absent("Job", "jobs", name))
 }
