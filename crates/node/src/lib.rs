@@ -14,6 +14,8 @@ mod host;
 mod isolation;
 mod messages;
 mod mpi;
+mod parcel;
+mod reserve;
 mod slurmd;
 mod spawner;
 mod spool;

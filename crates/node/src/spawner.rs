@@ -2,27 +2,26 @@
 //!
 //! It is forked before the agent has threads, keys or users' data, so its children need no `exec`.
 
-#![expect(unsafe_code, reason = "fork, and descriptors that arrive as numbers")]
+#![expect(unsafe_code, reason = "fork, and signals and descriptors by number")]
 
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use muster_model::Uid;
 use muster_wire::daemon;
 use nix::errno::Errno;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
-use nix::sys::socket::{
-    AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, recv, recvmsg, sendmsg,
-    socketpair,
-};
+use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, recv, socketpair};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
 
 use crate::host::Host;
+use crate::reserve::{Fitness, Reserve};
 use crate::spool::{Lock, Spool};
-use crate::supervisor;
+use crate::{parcel, supervisor};
 
 /// The one byte of a message to the spawner.
 #[derive(Clone, Copy)]
@@ -39,7 +38,10 @@ pub struct Spawner {
     requests: OwnedFd,
     /// A supervisor that was forked ahead of need, which takes the fork off the next launch's path.
     spare: Option<UnixStream>,
-    _lock: Lock,
+    reserve: Reserve,
+    /// How many errands have changed what supervisors start with. The spawner counts them too.
+    generation: u32,
+    lock: Lock,
 }
 
 impl Spawner {
@@ -52,11 +54,15 @@ impl Spawner {
             drop(requests);
             finish(|| serve(theirs, host, spool, lock));
         };
-        Ok(Self { pid, requests, spare: None, _lock: lock })
+        Ok(Self { pid, requests, spare: None, reserve: Reserve::default(), generation: 0, lock })
     }
 
     /// A connection to a supervisor that waits for its launch.
-    pub fn supervisor(&mut self) -> io::Result<UnixStream> {
+    pub fn supervisor(&mut self, user: Uid) -> io::Result<UnixStream> {
+        let wanted = Fitness { user, generation: self.generation };
+        if let Some(used) = self.reserve.call_up(&self.requests, wanted, &self.lock) {
+            return Ok(used);
+        }
         let lives = |spare: &UnixStream| {
             recv(spare.as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT)
                 == Err(Errno::EAGAIN)
@@ -68,10 +74,16 @@ impl Spawner {
         self.spare = self.spare.take().or_else(|| self.fork().ok());
     }
 
+    pub fn dismiss_reserve(&mut self) {
+        self.reserve.dismiss(&self.requests);
+    }
+
     /// What the errand changes holds for every launch from now on.
     pub fn ask(&mut self, errand: Errand) -> io::Result<()> {
         self.spare = None;
-        self.request(errand, &[])
+        parcel::send(&self.requests, &[errand as u8], None, MsgFlags::empty())?;
+        self.generation += 1;
+        Ok(())
     }
 
     pub fn has_died(&self) -> bool {
@@ -80,19 +92,8 @@ impl Spawner {
 
     fn fork(&self) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
-        self.request(Errand::Fork, &[ControlMessage::ScmRights(&[theirs.as_raw_fd()])])?;
+        parcel::send(&self.requests, &[Errand::Fork as u8], Some(theirs.as_fd()), MsgFlags::empty())?;
         Ok(ours)
-    }
-
-    fn request(&self, errand: Errand, rights: &[ControlMessage<'_>]) -> io::Result<()> {
-        sendmsg::<()>(
-            self.requests.as_raw_fd(),
-            &[IoSlice::new(&[errand as u8])],
-            rights,
-            MsgFlags::MSG_NOSIGNAL,
-            None,
-        )?;
-        Ok(())
     }
 }
 
@@ -120,9 +121,11 @@ fn finish(body: impl FnOnce() -> io::Result<()>) -> ! {
 
 fn serve(requests: OwnedFd, host: &Host, spool: &Spool, lock: Lock) -> io::Result<()> {
     leave_the_agent()?;
-    let mut reloaded = None;
-    while let Some((errand, socket)) = next_request(&requests)? {
+    let (mut reloaded, mut generation) = (None, 0);
+    // An agent that leaves with supervisors' offers unread resets the line.
+    while let Ok(Some(([errand], socket))) = parcel::receive(&requests, MsgFlags::empty()) {
         let Some(agent) = socket else {
+            generation += 1;
             if errand == Errand::Reload as u8 {
                 reloaded = host.reload().inspect_err(|error| tracing::error!("{error:#}")).ok().or(reloaded);
             } else if errand == Errand::ReopenLog as u8 {
@@ -134,14 +137,31 @@ fn serve(requests: OwnedFd, host: &Host, spool: &Spool, lock: Lock) -> io::Resul
         match unsafe { fork() } {
             Ok(ForkResult::Parent { .. }) => {}
             Ok(ForkResult::Child) => {
-                drop(requests);
-                finish(|| {
-                    on_signal(Signal::SIGCHLD, SigHandler::SigDfl)?;
-                    supervisor::main(agent, reloaded.as_ref().unwrap_or(host), spool, lock)
-                });
+                let host = reloaded.as_ref().unwrap_or(host);
+                finish(|| supervise((agent.into(), lock), &requests, generation, host, spool));
             }
             Err(error) => tracing::error!("cannot fork a supervisor: {error}"),
         }
+    }
+    Ok(())
+}
+
+/// One step after another, for as long as this process is fit for more and is wanted.
+fn supervise(
+    first: (UnixStream, Lock),
+    line: &OwnedFd,
+    generation: u32,
+    host: &Host,
+    spool: &Spool,
+) -> io::Result<()> {
+    on_signal(Signal::SIGCHLD, SigHandler::SigDfl)?;
+    setsid()?;
+    nix::sys::prctl::set_child_subreaper(true)?;
+    let mut next = Some(first);
+    while let Some((agent, lock)) = next
+        && let Some(user) = supervisor::main(agent, host, spool, lock)?
+    {
+        next = Fitness { user, generation }.await_call(line)?;
     }
     Ok(())
 }
@@ -167,19 +187,4 @@ fn on_signal(which: Signal, action: SigHandler) -> io::Result<()> {
     // SAFETY: callers pass only the default action or "ignore", which run no code.
     unsafe { signal(which, action) }?;
     Ok(())
-}
-
-/// `None` once the agent is gone.
-fn next_request(requests: &OwnedFd) -> io::Result<Option<(u8, Option<UnixStream>)>> {
-    let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));
-    let mut parts = [IoSliceMut::new(&mut byte)];
-    let message =
-        recvmsg::<()>(requests.as_raw_fd(), &mut parts, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
-    let received = message.cmsgs()?.find_map(|control| match control {
-        ControlMessageOwned::ScmRights(descriptors) => descriptors.first().copied(),
-        _ => None,
-    });
-    // SAFETY: the kernel has just made this descriptor for us, and nothing else knows it.
-    let socket = received.map(|fd| unsafe { UnixStream::from_raw_fd(fd) });
-    Ok((message.bytes > 0).then(|| (byte[0], socket)))
 }

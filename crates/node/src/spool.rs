@@ -4,6 +4,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -27,10 +28,20 @@ pub struct Spool {
     folder: PathBuf,
 }
 
-/// Held by the agent, and through `fork` by the spawner and by each supervisor that has no record yet. So a
+/// Held by the agent, and by the spawner and each supervisor that may be given a launch and has no record of it yet. So a
 /// new agent that has taken it finds a record of every launch that could ever run.
-pub struct Lock {
-    _file: File,
+pub struct Lock(File);
+
+impl AsFd for Lock {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl From<OwnedFd> for Lock {
+    fn from(descriptor: OwnedFd) -> Self {
+        Self(descriptor.into())
+    }
 }
 
 /// A supervisor's hold on its record: first its process id and the name of its door, and at the end its report.
@@ -54,7 +65,7 @@ impl Spool {
             }
             std::thread::sleep(Duration::from_millis(5));
         }
-        Ok(Lock { _file: file })
+        Ok(Lock(file))
     }
 
     /// The number that stands for what this spool remembers. A new one starts with nothing running.

@@ -55,7 +55,7 @@ fn a_deferred_script_waits_for_every_prolog_through_a_restart_and_epilogs_learn_
     let epilog = note("$SLURM_JOB_EXIT_CODE2 $SLURM_JOB_DERIVED_EC");
     let conf = format!("Prolog={{dir}}/prolog\nEpilog={{dir}}/epilog\nPrologFlags=DeferBatch\n{SMALL}");
     let mut cluster = Cluster::start_with(&conf, &[("prolog", &prolog), ("epilog", &epilog)]);
-    let job = cluster.submit("-N2", "ls gate >seen; srun false; exit 3");
+    let job = cluster.submit("-N2", "ls gate >seen; srun -N1 -n1 -w n1 false; exit 3");
     cluster.await_output("wc -l <notes", "2");
     cluster.restart_controller(nix::sys::signal::Signal::SIGKILL);
     cluster.open_gate();

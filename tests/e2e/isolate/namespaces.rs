@@ -32,8 +32,11 @@ fn tasks_run_in_a_pam_session_or_not_at_all() {
     let service = "auth required pam_permit.so\nsession required pam_limits.so conf={dir}/limits\n\
                    session required pam_exec.so {dir}/note\n";
     let note = "#!/bin/sh\necho $PAM_TYPE >>{dir}/work/sessions\n[ ! -e {dir}/work/refuse ]\n";
-    let files =
-        [("slurm", service), ("note", note), ("limits", "root soft nofile 77\nroot - msgqueue 4321\n")];
+    let files = [
+        ("slurm", service),
+        ("note", note),
+        ("limits", "root soft nofile 77\nroot hard nofile 999\nroot - msgqueue 4321\n"),
+    ];
     let mut cluster = Cluster::prepare(&format!("UsePAM=1\n{ONE_NODE}"), &files);
     start_node_after(&mut cluster, "mkdir pam; cp ../slurm pam; mount --bind pam /etc/pam.d");
     let limits = cluster.out("srun -O -n40 --propagate=NONE bash -c 'echo $(ulimit -n) $(ulimit -q)' | uniq");

@@ -68,6 +68,21 @@ fn a_supervisor_that_is_killed_takes_its_processes_with_it() {
 }
 
 #[test]
+fn a_supervisor_takes_another_step_of_the_same_user_unless_it_has_died_meanwhile() {
+    let cluster = Cluster::start(SMALL);
+    let step = "srun -w n1 sh -c 'echo $PPID'";
+    let mut seen = std::collections::HashSet::new();
+    wait_until("a supervisor to serve twice", || !seen.insert(cluster.out(step)));
+    let idle = cluster.out(&format!("salloc -Q -w n1 {step}"));
+    cluster.run(&format!("grep -qz SLURM_CONF=$SLURM_CONF /proc/{idle}/environ && kill -9 {idle}"));
+    wait_until("it to die", || !is_alive(&idle));
+    let last = cluster.out(step);
+    if crate::harness::is_root() {
+        assert_ne!(cluster.out(&format!("setpriv --reuid 65534 --regid 65534 --clear-groups {step}")), last);
+    }
+}
+
+#[test]
 fn a_running_step_needs_neither_daemon() {
     let mut cluster = Cluster::start(SMALL);
     let task = format!("echo >started$SLURM_PROCID; {GATE}; echo done; exit 4");

@@ -52,11 +52,20 @@ pub fn run(site: Site, host: Host, facts: NodeFacts, spool: Spool, spawner: Spaw
         tracing::info!("slurmd {} serves {}", env!("CARGO_PKG_VERSION"), agent.host().node().name);
         spawn_local(link::maintain(agent.clone()));
         spawn_local(relay::serve(agent.clone()));
+        spawn_local(dismiss_idle_supervisors(agent.clone()));
         obey_signals(&agent).await
     });
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     result
+}
+
+async fn dismiss_idle_supervisors(agent: Rc<Agent>) {
+    const EVERY: std::time::Duration = std::time::Duration::from_secs(15);
+    loop {
+        tokio::time::sleep(EVERY).await;
+        agent.steps.borrow_mut().spawner.dismiss_reserve();
+    }
 }
 
 async fn obey_signals(agent: &Agent) -> Result<()> {

@@ -169,7 +169,11 @@ impl Steps {
     fn start(&mut self, handle: &Handle, key: StepKey) {
         let Some(State::Held(launch, orders)) = self.known.remove(&key) else { return };
         tracing::debug!("launching {key}");
-        match self.spawner.supervisor().and_then(|supervisor| attend(handle, key, supervisor)) {
+        match self
+            .spawner
+            .supervisor(launch.brief.grant.job.owner.uid)
+            .and_then(|supervisor| attend(handle, key, supervisor))
+        {
             Ok(running) => {
                 running.send(&launch);
                 orders.into_iter().for_each(|order| running.send(&Instruction::Obey(order)));

@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 
 use muster_model::Seconds;
 use muster_model::usage::{Range, TaskUsage, Usage};
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::unistd::{Pid, SysconfVar, sysconf};
 
 use super::family;
 
 /// The pause between samples starts at this and doubles, so that short steps are seen and long ones hardly disturbed.
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const FIRST_PAUSE: Duration = Duration::from_millis(750);
 /// The pause is at least this many times as long as a sample takes.
 const LEAST_IDLENESS: u32 = 1000;
 
@@ -69,7 +70,11 @@ impl Meter {
         let (user_micros, system_micros) = (micros(used.ru_utime), micros(used.ru_stime));
         let (read_bytes, written_bytes) =
             (read.saturating_sub(io_before[0]), written.saturating_sub(io_before[1]));
-        let peak_memory_bytes = used.ru_maxrss as u64 * 1024;
+        // The kernel starts a child's peak from its parent's, so below that a sample says more.
+        let is_inherited =
+            || getrusage(UsageWho::RUSAGE_SELF).is_ok_and(|own| used.ru_maxrss <= own.max_rss());
+        let is_sampled = rank.is_none_or(|rank| self.ranks.contains_key(&rank));
+        let peak_memory_bytes = if is_sampled && is_inherited() { 0 } else { used.ru_maxrss as u64 * 1024 };
         self.totals.merge(&Usage {
             user_micros,
             system_micros,

@@ -29,7 +29,7 @@ mod unkillable;
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 
-use muster_model::{Exit, Fault, StepReport};
+use muster_model::{Exit, Fault, StepId, StepReport, Uid};
 use muster_wire::frame;
 
 use self::assignment::Assignment;
@@ -39,24 +39,29 @@ use crate::host::Host;
 use crate::messages::{Launch, News};
 use crate::spool::{Lock, Spool};
 
-/// Waits for a launch from `agent`, and sees it through.
-pub fn main(mut agent: UnixStream, host: &Host, spool: &Spool, lock: Lock) -> io::Result<()> {
-    nix::unistd::setsid()?;
-    nix::sys::prctl::set_child_subreaper(true)?;
+/// Waits for a launch from `agent`, and sees it through. Returns its user if it has left this process as it was.
+pub fn main(mut agent: UnixStream, host: &Host, spool: &Spool, lock: Lock) -> io::Result<Option<Uid>> {
     // With no buffer, so that the orders behind the launch stay in the socket.
     let Some(launch) = frame::read::<Launch>(&mut agent, frame::MOST_BYTES)? else {
-        return Ok(());
+        return Ok(None);
     };
     let (record, door) = match spool.claim(launch.brief.key()) {
         Ok(claim) => claim,
-        Err(error) => return agent.write_all(&frame::framed(&News::Ended(failure(node_fault(error))))),
+        Err(error) => {
+            return agent.write_all(&frame::framed(&News::Ended(failure(node_fault(error))))).map(|()| None);
+        }
     };
     drop(lock);
     let mut daemon = Daemon::new(agent, door, record)?;
-    match Assignment::new(host, spool, launch) {
-        Ok(assignment) => Supervisor::new(&assignment, daemon)?.run(),
-        Err(fault) => daemon.conclude(&failure(fault)),
-    }
+    let assignment = match Assignment::new(host, spool, launch) {
+        Ok(assignment) => assignment,
+        Err(fault) => return daemon.conclude(&failure(fault)).map(|()| None),
+    };
+    let has_faulted = Supervisor::new(&assignment, daemon)?.run()?;
+    let is_changed = assignment.step() == StepId::Extern
+        || host.isolation.private_dirs.is_some()
+        || host.isolation.pam.is_some();
+    Ok((!has_faulted && !is_changed).then_some(assignment.job().owner.uid))
 }
 
 fn failure(fault: Fault) -> StepReport {

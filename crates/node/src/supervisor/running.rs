@@ -118,7 +118,8 @@ impl<'a> Supervisor<'a> {
         })
     }
 
-    pub fn run(mut self) -> io::Result<()> {
+    /// Returns whether the step had a fault.
+    pub fn run(mut self) -> io::Result<bool> {
         if let Err(fault) = self.launch() {
             self.fail(fault);
         }
@@ -141,7 +142,7 @@ impl<'a> Supervisor<'a> {
         }
         self.report.usage = self.meter.usage();
         // The agent hears first, so that the step's CPUs are free by the time `srun` has returned.
-        let concluded = self.daemon.conclude(&self.report);
+        let concluded = self.daemon.conclude(&self.report).map(|()| self.report.fault.is_some());
         self.audience.tell_all(&ToSrun::Done(self.report.fault.take()));
         if !self.ending.has_given_up() {
             self.audience.take_leave();
