@@ -160,3 +160,47 @@ fn a_held_job_is_shown_as_it_was_written() {
         cluster.out(&format!("scontrol -o show job {job} | tee /dev/stderr | grep -E '{shown}'"));
     }
 }
+
+#[test]
+fn a_job_hands_its_options_for_steps_on_to_srun() {
+    let cluster = Cluster::start(SMALL);
+    cluster.write("steps.log", "earlier\n");
+    let options = "-W -o job.log --open-mode=append --cpu-freq=high --network=fast";
+    cluster.submit(options, "srun -o steps.log printenv SLURM_NETWORK SLURM_CPU_FREQ_REQ");
+    let told = cluster.read("steps.log") + &cluster.read("job.log");
+    assert!(told.starts_with("earlier\n") && told.contains("fast\nhigh\n"), "{told}");
+    assert!(told.contains("--cpu-freq is not applied on n1: tasks are not confined"), "{told}");
+    assert!(cluster.err("sbatch --cpu-freq=2.4GHz --wrap true").contains("kHz"));
+}
+
+#[test]
+fn a_reason_or_a_comment_forges_nothing() {
+    let cluster = Cluster::start(SMALL);
+    cluster.out(r"scontrol update node=n1 state=drain reason=$'a|b\nn2 \e[2J State=IDLE'");
+    cluster.submit(r"-H --comment $'c|d\n2|e'", "true");
+    assert_outputs(
+        &cluster,
+        &[
+            ("sinfo -Rho '%E|%N'", r"a\x7cb\nn2 \x1b[2J State=IDLE|n1"),
+            ("scontrol -o show node n1 | grep -o ' State=[^ ]*'", "State=IDLE+DRAIN"),
+            ("squeue -ho '%i|%k'", r"1|c\x7cd\n2\x7ce"),
+        ],
+    );
+}
+
+#[test]
+fn what_is_over_a_limit_of_size_is_refused_with_the_limit() {
+    let cluster = Cluster::start(SMALL);
+    let cases = [
+        ("(echo '#!/bin/sh'; yes '#') | sbatch", "4 MiB"),
+        ("sbatch --export-file /dev/zero --wrap true", "8 MiB"),
+        ("sbatch -a 0-4000000000 --wrap true", "10000000"),
+        ("sbatch -w 'n[1-99999]x[1-99999]' --wrap true", "1000000"),
+        ("sbatch -d 'afterok:1_[1-999999]' --wrap true", "100000"),
+        ("sbatch -C $(printf '(%.0s' {1..20000}) --wrap true", "16384"),
+        ("sbatch -J $(printf 'a%.0s' {1..2000}) --wrap true", "1024"),
+    ];
+    for (line, limit) in cases {
+        assert!(cluster.err(line).contains(limit), "{line}");
+    }
+}

@@ -85,7 +85,7 @@ longer-name    up   infinite      1  drain n3";
         &[
             ("sinfo -ho '%D %c %m %F %C'", "3 4+ 8000+ 1/1/1/3 2/6/8/16"),
             ("sinfo -eho '%N %c'", "n[1-2] 4;n3 8"),
-            ("sinfo -Nho '%N %R'", "n1 main;n2 main;n3 longer-name;n3 main"),
+            ("sinfo -Nho '%N %R'", "n1 main;n2 main;n3 main;n3 longer-name"),
             ("sinfo -Rho '%E|%N'", "bad fan|n3"),
             ("sinfo -ht idle -o %N", "n[2-3]"),
             ("sinfo -ht 'idle&drain' -O statecomplete:", "idle+drain"),

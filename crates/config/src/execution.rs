@@ -51,6 +51,8 @@ pub struct Launch {
     pub sample_every: Seconds,
     pub proctrack: Proctrack,
     pub use_pam: bool,
+    /// CpuFreqGovernors: those that `--cpu-freq` may choose.
+    pub governors: Vec<&'static str>,
     /// The limits that a job takes from its submitter, by the names in [`RESOURCE_LIMITS`].
     pub propagate_limits: Vec<&'static str>,
     /// `None` if the site did not say.
@@ -158,6 +160,7 @@ impl Default for Launch {
             sample_every: Seconds(30),
             proctrack: Proctrack::LinuxProc,
             use_pam: false,
+            governors: vec!["OnDemand", "Performance", "UserSpace"],
             propagate_limits: RESOURCE_LIMITS.to_vec(),
             mpi_default: None,
             srun_ports: None,

@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use minicbor::{Decode, Encode};
 
+use crate::frequency::CpuFrequency;
 use crate::{IdSet, ParseError};
 
 /// The most entries of a list, and one more than the highest CPU, domain or GPU in it.
@@ -17,6 +18,9 @@ pub struct Bindings {
     pub memory: Binding<MemoryBind>,
     #[n(2)]
     pub gpus: Binding<GpuBind>,
+    /// The speed of the CPUs that they are bound to.
+    #[n(3)]
+    pub frequency: Option<CpuFrequency>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

@@ -7,6 +7,7 @@ mod allocation;
 mod array;
 pub mod binding;
 mod dependency;
+pub mod frequency;
 pub mod history;
 pub mod hook;
 pub mod hostlist;

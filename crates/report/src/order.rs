@@ -1,53 +1,56 @@
 //! The order of the rows of a table.
-
-use std::cmp::Ordering;
+//!
+//! Fetching a record from memory costs more than writing or comparing it. So each row is visited once, and what is
+//! sorted is numbers that stand for the values of its keys.
 
 use crate::field::Getter;
 use crate::value::Value;
 
-pub struct Key<R> {
-    pub rank: Getter<R>,
-    pub descending: bool,
+/// One sort key's values, row by row.
+pub struct Key<'r, R> {
+    rank: Getter<R>,
+    descending: bool,
+    /// Neighbours mostly agree, and then share a value.
+    values: Vec<Value<'r>>,
+    /// For each row, a position in `values`.
+    rows: Vec<u32>,
 }
 
-/// Tells whether the rows that it is shown, one by one, are sorted.
-pub struct OrderCheck<'r, R> {
-    keys: &'r [Key<R>],
-    last: Vec<Value<'r>>,
-    pub holds: bool,
-}
-
-impl<R> Key<R> {
-    /// Stable, so that sorting by each key from the last to the first sorts by all.
-    pub fn sort(&self, rows: &mut [&R]) {
-        let mut ranked: Vec<(Value, &R)> = rows.iter().map(|&row| ((self.rank)(row), row)).collect();
-        ranked.sort_by(|(a, _), (b, _)| self.compare(a, b));
-        rows.iter_mut().zip(ranked).for_each(|(slot, (_, row))| *slot = row);
+impl<'r, R> Key<'r, R> {
+    pub fn new(rank: Getter<R>, descending: bool) -> Self {
+        Self { rank, descending, values: Vec::new(), rows: Vec::new() }
     }
 
-    fn compare(&self, a: &Value, b: &Value) -> Ordering {
-        if self.descending { b.cmp(a) } else { a.cmp(b) }
-    }
-}
-
-impl<'r, R> OrderCheck<'r, R> {
-    pub fn new(keys: &'r [Key<R>]) -> Self {
-        Self { keys, last: Vec::new(), holds: true }
-    }
-
-    pub fn admits(&mut self, row: &'r R) -> bool {
-        if self.last.is_empty() {
-            self.last.extend(self.keys.iter().map(|key| (key.rank)(row)));
+    pub fn note(&mut self, row: &'r R) {
+        let value = (self.rank)(row);
+        if self.values.last() != Some(&value) {
+            self.values.push(value);
         }
-        let mut order = Ordering::Equal;
-        for (key, last) in self.keys.iter().zip(&mut self.last) {
-            let value = (key.rank)(row);
-            order = order.then_with(|| key.compare(last, &value));
-            *last = value;
-        }
-        self.holds &= order.is_le();
-        self.holds
+        self.rows.push(self.values.len() as u32 - 1);
     }
+
+    /// For each of `values`, how many different ones come before it.
+    fn places(&self) -> Vec<u32> {
+        let value = |position: u32| &self.values[position as usize];
+        let mut sorted: Vec<u32> = (0..self.values.len() as u32).collect();
+        sorted
+            .sort_by(|&a, &b| if self.descending { value(b).cmp(value(a)) } else { value(a).cmp(value(b)) });
+        let mut places = vec![0; sorted.len()];
+        for (equals, place) in sorted.chunk_by(|&a, &b| value(a) == value(b)).zip(0..) {
+            equals.iter().for_each(|&position| places[position as usize] = place);
+        }
+        places
+    }
+}
+
+/// The positions of the `count` rows that the keys have noted, in order. Rows that tie stay as they came.
+pub fn sorted<R>(keys: &[Key<'_, R>], count: usize) -> Vec<u32> {
+    let mut order: Vec<u32> = (0..count as u32).collect();
+    for key in keys.iter().rev().filter(|key| key.values.len() > 1) {
+        let places = key.places();
+        order.sort_by_key(|&row| places[key.rows[row as usize] as usize]);
+    }
+    order
 }
 
 #[cfg(test)]
@@ -58,21 +61,15 @@ mod tests {
 
     use super::*;
 
-    const KEYS: [Key<(u32, u32)>; 2] = [
-        Key { rank: |row| row.0.into(), descending: false },
-        Key { rank: |row| row.1.into(), descending: true },
-    ];
-
     proptest! {
         #[test]
-        fn agrees_with_a_plain_sort(rows in proptest::collection::vec((0..3u32, 0..3u32), 0..6)) {
+        fn agrees_with_a_plain_sort(rows in proptest::collection::vec((0..3u32, 0..3u32, 0..9u32), 0..12)) {
+            let mut keys: [Key<(u32, u32, u32)>; 2] =
+                [Key::new(|row| row.0.into(), false), Key::new(|row| row.1.into(), true)];
+            rows.iter().for_each(|row| keys.iter_mut().for_each(|key| key.note(row)));
             let mut expected = rows.clone();
-            expected.sort_by_key(|&(first, second)| (first, Reverse(second)));
-            let mut sorted: Vec<_> = rows.iter().collect();
-            KEYS.iter().rev().for_each(|key| key.sort(&mut sorted));
-            prop_assert!(sorted.into_iter().eq(&expected));
-            let mut check = OrderCheck::new(&KEYS);
-            prop_assert_eq!(rows.iter().all(|row| check.admits(row)), rows == expected);
+            expected.sort_by_key(|&(first, second, _)| (first, Reverse(second)));
+            prop_assert!(sorted(&keys, rows.len()).into_iter().map(|at| rows[at as usize]).eq(expected));
         }
     }
 }

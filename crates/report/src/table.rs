@@ -4,7 +4,7 @@ use muster_wire::query::{Answer, Cells, FieldName, Form, SortKey, Table};
 use muster_wire::request::Refusal;
 
 use crate::field::{Field, Kind};
-use crate::order::{Key, OrderCheck};
+use crate::order::{self, Key};
 use crate::value::{Style, Value};
 use crate::view::View;
 use crate::{Result, json, record};
@@ -77,20 +77,12 @@ fn tabulate<R>(kind: &Kind<R>, rows: &[R], table: &Table) -> Result {
     let mut keys = Vec::new();
     for SortKey { field, descending } in &table.order {
         match kind.find(field).first() {
-            Some(field) => keys.push(Key { rank: field.rank, descending: *descending }),
+            Some(field) => keys.push(Key::new(field.rank, *descending)),
             None => answer.warnings.push(format!("Invalid sort specification: {}", written(field)).into()),
         }
     }
     let writer = Writer { fields, style: kind.style, plain_sizes: table.plain_sizes };
-    // Fetching the records from memory costs more than writing them, so rows that are in order already are
-    // visited just once.
-    let mut order = OrderCheck::new(&keys);
-    answer.cells = writer.write(rows.iter().take_while(|&row| order.admits(row)))?;
-    if !order.holds {
-        let mut rows: Vec<&R> = rows.iter().collect();
-        keys.iter().rev().for_each(|key| key.sort(&mut rows));
-        answer.cells = writer.write(rows)?;
-    }
+    answer.cells = writer.write(rows, keys)?;
     Ok(answer)
 }
 
@@ -101,20 +93,26 @@ struct Writer<'a, R> {
 }
 
 impl<R> Writer<'_, R> {
-    fn write<'r>(&self, rows: impl IntoIterator<Item = &'r R>) -> Result<Cells>
-    where
-        R: 'r,
-    {
+    /// The rows are written as they come, and their text is then put in order.
+    fn write<'r>(&self, rows: &'r [R], mut keys: Vec<Key<'r, R>>) -> Result<Cells> {
         let mut cells = Cells::default();
         write_heads(&self.fields, &mut cells);
+        let mut bounds = vec![cells.size()];
         for row in rows {
+            keys.iter_mut().for_each(|key| key.note(row));
             self.fields.iter().for_each(|field| self.write_cell(field, row, &mut cells));
             if self.fields.is_empty() {
                 cells.end();
             }
             check_size(cells.size())?;
+            bounds.push(cells.size());
         }
-        Ok(cells)
+        let order = order::sorted(&keys, rows.len());
+        if order.is_sorted() {
+            return Ok(cells);
+        }
+        let rows = order.into_iter().map(|row| bounds[row as usize]..bounds[row as usize + 1]);
+        Ok(cells.rearranged(std::iter::once(0..bounds[0]).chain(rows)))
     }
 
     fn write_cell(&self, field: &Field<R>, row: &R, cells: &mut Cells) {

@@ -87,7 +87,7 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
             command: COMMAND.name,
             failing: "slurm_load_partitions",
             format: options.format()?,
-            default_sort: if by_node { "N,R" } else { "#P,-t" },
+            default_sort: if by_node { "N" } else { "#P,-t" },
             query: &|form| Query::Groups(options.filter.clone(), form),
         })?;
         Ok(ExitCode::SUCCESS)

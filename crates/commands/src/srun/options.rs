@@ -177,7 +177,9 @@ impl Srun {
         let gpus =
             gpus.map_err(|cause| Error::from(cause).or_headline("Invalid --tres-bind specification"))?;
         let memory = asked.mem_bind.as_deref().unwrap_or_default().parse()?;
-        let mut bindings = Bindings { cpus: self.cpu_bind.clone(), memory, gpus: gpus.unwrap_or_default() };
+        let frequency = asked.cpu_freq.as_deref().map(str::parse).transpose()?;
+        let mut bindings =
+            Bindings { cpus: self.cpu_bind.clone(), memory, gpus: gpus.unwrap_or_default(), frequency };
         // The one task of a launcher or a shell stands for all that it will start.
         if self.fit.external_launcher || self.interactive {
             (bindings.cpus.kind, bindings.gpus.kind) = (Some(CpuBind::None), Some(GpuBind::None));

@@ -157,6 +157,7 @@ impl JobOptions {
                 self.streams.open_mode.map(|mode| if mode == OpenMode::Append { "a" } else { "t" }),
             ),
             ("SLURM_NETWORK", self.labels.network.as_deref()),
+            ("SLURM_CPU_FREQ_REQ", defaults.cpu_freq.as_deref()),
             ("SLURM_MEM_BIND", defaults.mem_bind.as_deref()),
             ("SLURM_GPU_BIND", defaults.gpu_bind.as_deref()),
             ("SLURM_TRES_BIND", defaults.tres_bind.as_deref()),

@@ -49,6 +49,7 @@ pub struct JobOptions {
 /// Options that only steps act on, as they were written. A job hands them to its `srun`s in variables.
 #[derive(Clone, Debug, Default)]
 pub struct StepDefaults {
+    pub cpu_freq: Option<Text>,
     pub mem_bind: Option<Text>,
     pub gpu_bind: Option<Text>,
     pub tres_bind: Option<Text>,
@@ -155,6 +156,10 @@ impl JobOptions {
         // A request for none only means something to a step.
         resources.gres.retain(|request| request.count > 0);
         check_gpus_are_asked_for(&resources)?;
+        resources.excluded_nodes = resources.excluded_nodes.as_ref().map(values::in_order).transpose()?;
+        if resources.distribution.nodes != Some(NodeOrder::Arbitrary) {
+            resources.required_nodes = resources.required_nodes.as_ref().map(values::in_order).transpose()?;
+        }
         Ok(JobSpec {
             kind,
             name: self.name.clone().unwrap_or_else(|| default_name.into()),

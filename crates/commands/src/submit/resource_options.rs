@@ -1,6 +1,7 @@
 //! The options that say what a job or a step needs.
 
 use muster_model::binding::{self, GpuBind, MemoryBind};
+use muster_model::frequency::CpuFrequency;
 use muster_model::{GresScope, Memory, Sharing};
 
 use super::JobOptions;
@@ -226,9 +227,16 @@ pub static RESOURCE_OPTIONS: &[Opt] = &[
     })
     .may_take("0|1")
     .env(&["srun:SLURM_OOMKILLSTEP", "srun:SLURM_OOM_KILL_STEP"]),
-    Opt::no_effect("cpu-freq", "the frequency of CPUs is left as it is")
-        .takes("SPEED")
-        .env(&["srun:SLURM_CPU_FREQ_REQ"]),
+    Opt::new(
+        "cpu-freq",
+        "the speed of steps' CPUs: kHz, low, medium, highm1, high, or a governor",
+        |o, v| {
+            v.parsed::<CpuFrequency>()?;
+            put(&mut o.step_defaults.cpu_freq, v.text()?.trim().into())
+        },
+    )
+    .takes("SPEED[-SPEED][:GOVERNOR]")
+    .env(&["srun:SLURM_CPU_FREQ_REQ"]),
     Opt::no_effect("gpu-freq", "the frequency of GPUs is left as it is").takes("SPEED").env(&["*_GPU_FREQ"]),
     Opt::new("network", "settings that hooks and MPI libraries read from SLURM_NETWORK", |o, v| {
         set(&mut o.labels.network, label(v)?)

@@ -116,6 +116,9 @@ fn set_array(sbatch: &mut Sbatch, value: &OsStr) -> Result {
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
     super::run(NAME, || {
         let (given, operands) = SBATCH.settings(arguments)?;
+        if given.iter().any(|setting| setting.option.long == "gres" && setting.value == "help") {
+            return Err(super::values::list_gres_types());
+        }
         check_first_operand(&operands)?;
         let work = Work::find(&given, operands)?;
         let directives = match &work.label {

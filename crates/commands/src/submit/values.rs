@@ -9,6 +9,7 @@ use muster_model::{
     Bytes, CpuOrder, Distribution, GresBinding, GresScope, Memory, MiB, NodeOrder, NodeRange, ParseError,
     Resources, Sharing, Text, hostlist,
 };
+use muster_wire::local::Site;
 
 use super::JobOptions;
 use crate::cli::values::{self, items, keyword};
@@ -128,6 +129,14 @@ pub fn host_file(path: &OsStr) -> Result<Option<Text>> {
     hosts.map(Some).ok_or_else(|| Error::cause(format!("{path:?} names no hosts")))
 }
 
+/// Each name once, in the shortest list, as the queue shows it.
+pub fn in_order(list: &Text) -> Parsed<Text> {
+    let mut names = hostlist::expand(list)?;
+    names.sort_by(|a, b| hostlist::natural_order(a, b));
+    names.dedup();
+    Ok(hostlist::compress(names.iter().map(Text::as_str)).into())
+}
+
 fn checked_hosts(list: &str) -> Result<Option<Text>> {
     let names =
         hostlist::expand(list).map_err(|error| reworded(error.into(), "Invalid node list specified"))?;
@@ -201,9 +210,16 @@ pub fn least(text: &str) -> Parsed<Option<u32>> {
     if text == "*" { Ok(None) } else { values::count(text.split('-').next().unwrap_or(text)).map(Some) }
 }
 
+/// Answers `--gres=help`, which ends the command.
+pub fn list_gres_types() -> Error {
+    let types = Site::from_environment().setting("GresTypes").unwrap_or_default();
+    let lines: String = items(&types).map(|name| format!("{name}[[:type]:count]\n")).collect();
+    crate::cli::print(format!("Valid gres options are:\n{lines}")).err().unwrap_or(Error::silent(0))
+}
+
 pub fn gres(options: &mut JobOptions, value: &OsStr) -> Result {
     if value == "help" {
-        return Err(Error::cause("write NAME[:KIND][:COUNT]; \"sinfo -o %G\" lists what the nodes have"));
+        return Err(list_gres_types());
     }
     options.note_uncounted(value.text()?);
     let requests = value.read(|text| values::gres(text, GresScope::Node));

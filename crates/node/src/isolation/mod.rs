@@ -4,6 +4,7 @@
 //! cannot be enforced stops the daemon and no job runs without it.
 
 pub mod cgroups;
+pub mod clocks;
 mod fence;
 pub mod hierarchy;
 pub mod oom;

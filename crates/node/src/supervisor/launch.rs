@@ -70,6 +70,7 @@ impl<'a> Supervisor<'a> {
         let ranks = &assignment.part.ranks;
         let ends = ranks.iter().map(|&rank| self.connect(rank, &mut files)).collect::<Result<Vec<_>, _>>()?;
         let mut common = self.prepare_tasks()?;
+        self.set_clocks();
         self.mpi = Mpi::offer(assignment, &mut common.environment).map_err(fault)?;
         for (local_id, (&rank, ends)) in ranks.iter().zip(ends).enumerate() {
             let started = self.start_task(rank, local_id, ends, &mut common);

@@ -10,6 +10,7 @@ mod enclosure;
 mod environment;
 pub mod family;
 pub mod files;
+mod frequency;
 mod hooks;
 mod input;
 mod launch;

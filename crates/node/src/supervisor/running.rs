@@ -28,6 +28,7 @@ use super::output::Outputs;
 use super::stopping::Ending;
 use super::task_epilogs::TaskEpilogs;
 use super::{family, process, terminal};
+use crate::isolation::clocks::Clocks;
 use crate::messages::Instruction;
 
 pub struct Supervisor<'a> {
@@ -48,6 +49,7 @@ pub struct Supervisor<'a> {
     pub mpi: Mpi,
     pub report: StepReport,
     pub enclosure: Enclosure,
+    pub clocks: Clocks,
     pub epilogs: TaskEpilogs,
     /// Of an extern step: the job with its exit status, once the controller has sent that.
     pub ended_job: Option<Job>,
@@ -111,6 +113,7 @@ impl<'a> Supervisor<'a> {
             mpi: Mpi::default(),
             report: StepReport::default(),
             enclosure: Enclosure::default(),
+            clocks: Clocks::default(),
             epilogs: TaskEpilogs::default(),
             ended_job: None,
             meter: Meter::new(assignment.host.config.launch.sample_every),
@@ -136,6 +139,7 @@ impl<'a> Supervisor<'a> {
         }
         self.conclude_mpi();
         self.conclude_memory();
+        self.clocks = Clocks::default();
         self.enclosure.close_session();
         if self.assignment.step() == StepId::Extern {
             self.clear_node();

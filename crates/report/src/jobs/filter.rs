@@ -1,5 +1,6 @@
 //! Which jobs a query is about.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
@@ -24,20 +25,26 @@ struct Matcher<'a> {
     hidden: Vec<&'a Text>,
 }
 
-/// In the order of their ids.
-pub fn rows<'a>(scope: &'a Scope<'a>) -> Result<Vec<JobRow<'a>>> {
+/// In the order of their ids, or as `squeue` lists jobs that tie: the newer first, and an array's tasks ascending.
+pub fn rows<'a>(scope: &'a Scope<'a>, newest_first: bool) -> Result<Vec<JobRow<'a>>> {
     let matcher = Matcher::new(scope.view, scope.filter)?;
-    let mut rows = Vec::new();
+    let (mut rows, mut ties) = (Vec::new(), Vec::new());
     let mut add = |job: &'a Job, tasks| {
         if matcher.matches(job) {
-            unfold(JobRow { scope, job, tasks, partition: None }, &mut rows)
-        } else {
-            Ok(())
+            unfold(JobRow { scope, job, tasks, partition: None }, &mut rows)?;
+            // Now, while the record is in the cache.
+            let tie = |row: &JobRow| (Reverse(job.family()), row.task().unwrap_or(u32::MAX));
+            ties.extend(rows[ties.len()..].iter().map(tie).zip(ties.len()..));
         }
+        Ok::<_, Refusal>(())
     };
     match &scope.filter.selection.jobs[..] {
         [] => scope.view.jobs().try_for_each(|job| add(job, Tasks::All))?,
         names => named(scope.view, names)?.into_values().try_for_each(|(job, tasks)| add(job, tasks))?,
+    }
+    if newest_first {
+        ties.sort();
+        return Ok(ties.into_iter().map(|(_, position)| rows[position].clone()).collect());
     }
     Ok(rows)
 }

@@ -7,8 +7,6 @@ mod request_fields;
 mod row;
 mod step_fields;
 
-use std::cmp::Reverse;
-
 use muster_model::StepId;
 use muster_wire::query::{Form, JobFilter};
 
@@ -25,20 +23,13 @@ pub fn glossaries() -> [Vec<Term>; 2] {
 
 pub fn jobs(view: View, filter: &JobFilter, form: &Form) -> Result {
     let scope = Scope::new(view, filter);
-    let mut rows = filter::rows(&scope)?;
-    if matches!(form, Form::Table(_)) {
-        // Slurm lists the newer first of jobs that tie, and an array's tasks in ascending order.
-        rows.reverse();
-        rows.sort_unstable_by_key(|row| {
-            (Reverse(row.job.family()), row.task().unwrap_or(u32::MAX), row.partition)
-        });
-    }
+    let rows = filter::rows(&scope, matches!(form, Form::Table(_)))?;
     present(view, &fields::kind(), &rows, form)
 }
 
 pub fn steps(view: View, filter: &JobFilter, form: &Form) -> Result {
     let scope = Scope::new(view, filter);
-    let jobs = filter::rows(&scope)?;
+    let jobs = filter::rows(&scope, false)?;
     let named = &filter.selection.jobs;
     let is_wanted = |row: &StepRow| {
         let mut steps = named.iter().filter(|name| row.job.is_named_by(name)).map(|name| name.step);

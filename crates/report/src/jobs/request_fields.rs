@@ -1,6 +1,6 @@
 //! The fields of a job: what it asks for, and what it was given.
 
-use muster_model::{GresBinding, GresScope, Memory, MiB, hostlist};
+use muster_model::{GresBinding, GresScope, Memory, MiB};
 
 use super::JobRow;
 use super::fields::JobField;
@@ -89,11 +89,7 @@ fn sockets_cores_threads<'r>(row: &'r JobRow) -> Value<'r> {
 }
 
 fn host_list(list: &Option<muster_model::Text>) -> Value<'_> {
-    let Some(list) = list else { return Value::Missing };
-    let Ok(mut names) = hostlist::expand(list) else { return Value::Hosts(list.as_str().into()) };
-    names.sort_by(|a, b| hostlist::natural_order(a, b));
-    names.dedup();
-    Value::Hosts(hostlist::compress(names.iter().map(|name| name.as_str())).into())
+    list.as_deref().map(|list| Value::Hosts(list.into())).into()
 }
 
 fn licenses<'r>(row: &'r JobRow) -> Value<'r> {

@@ -93,6 +93,13 @@ impl Cells {
         self.0.push_str(&other.0);
     }
 
+    /// Each part runs from one [`Self::size`] that it had between cells to another.
+    pub fn rearranged(&self, parts: impl Iterator<Item = std::ops::Range<usize>>) -> Self {
+        let mut text = String::with_capacity(self.0.len());
+        text.extend(parts.map(|part| &self.0[part]));
+        Self(text)
+    }
+
     pub fn size(&self) -> usize {
         self.0.len()
     }
