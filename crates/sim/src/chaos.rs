@@ -13,7 +13,8 @@ use crate::workload::pick;
 use crate::world::{Outcome, World};
 use crate::{Finding, workload};
 
-const MOVES: usize = 1500;
+/// Many short storms find more than a few long ones, but some states take a while to reach.
+const MOVES: [usize; 8] = [300, 300, 300, 300, 400, 400, 600, 1500];
 
 /// One seed in this many also writes to a real store, which costs more than all the rest of it.
 const REAL_STORE_EVERY: u64 = 20;
@@ -65,8 +66,8 @@ impl Storm {
     }
 
     fn play(mut self) -> Outcome<Tally> {
-        for _ in 0..MOVES {
-            match self.rng.u32(..300) {
+        for _ in 0..pick(&mut self.rng, &MOVES) {
+            match self.rng.u32(..200) {
                 0..3 => self.controller_fault()?,
                 3..9 => self.node_fault(),
                 _ => self.ordinary_move()?,
@@ -153,9 +154,10 @@ impl Storm {
             }
         }
         world.ask(Uid::ROOT, Request::Reconfigure)?;
-        for _ in 0..40 {
+        // Each failure on a job's only node can cost an hour's back-off.
+        for round in 1..=40 {
             undo_what_people_did(world)?;
-            world.wait(Seconds(400))?;
+            world.wait(Seconds(700 * round))?;
             if world.core.records().jobs.is_empty() && nodes_out_of_service(world).is_empty() {
                 return check_all_is_over(world);
             }

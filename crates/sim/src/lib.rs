@@ -14,6 +14,7 @@ mod world;
 
 pub use chaos::{Tally, run};
 pub use node::Node;
+pub use workload::sample_request;
 pub use world::World;
 
 /// What a checker found.

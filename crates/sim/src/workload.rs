@@ -12,6 +12,11 @@ use muster_wire::request::{Cancellation, JobAction, JobChange, Request, Selectio
 use crate::node::{AGAIN, BAD_PROLOG, Program, UNKILLABLE};
 use crate::world::submission;
 
+/// A valid request about the first few jobs, for a fuzzer to start from.
+pub fn sample_request(seed: u64) -> Request {
+    request(&mut Rng::with_seed(seed), &[1, 2, 3, 4].map(JobId), Time(1_000_000_000))
+}
+
 /// `known` are ids that have been given out.
 pub fn request(rng: &mut Rng, known: &[JobId], now: Time) -> Request {
     let jobs = |rng: &mut Rng| Selection { jobs: vec![job_ref(rng, known)], ..Selection::default() };

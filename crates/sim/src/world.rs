@@ -167,6 +167,9 @@ impl World {
     /// the commit or after it. Returns whether there was such a commit.
     pub(crate) fn tear_commit(&mut self, rng: &mut Rng) -> Outcome<bool> {
         let is_torn = |(batch, _): &mut (Batch, Records)| batch.changes_store();
+        if self.committing.is_none() {
+            self.commit(false)?;
+        }
         let Some(mirror) = &mut self.disk.mirror else { return Ok(false) };
         let Some((batch, after)) = self.committing.take_if(is_torn) else { return Ok(false) };
         mirror.tear(&batch, &mut rng.fork())?;

@@ -1,6 +1,6 @@
 #[test]
 fn no_seed_breaks_an_invariant() {
-    let launches: usize = (0..40)
+    let launches: usize = (0..80)
         .map(|seed| muster_sim::run(seed).unwrap_or_else(|finding| panic!("{finding}")).launches)
         .sum();
     assert!(launches > 1000, "only {launches} launches: the seeds exercise too little");
