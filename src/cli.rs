@@ -29,6 +29,8 @@ enum Command {
     Check(crate::check::Check),
     /// Replay a log of jobs through the scheduler, to try settings before users meet them
     Sim(muster_replay::Sim),
+    /// Copy the queue, the accounts and the history to a file, while the controller runs
+    Backup { file: PathBuf },
     /// Say why a job waits and when it should start, or how it ended
     Why {
         job: JobRef,
@@ -50,6 +52,7 @@ pub fn main() -> ExitCode {
         Command::Init(init) => init.run(),
         Command::Check(check) => check.run(),
         Command::Sim(sim) => sim.run(),
+        Command::Backup { file } => crate::backup::backup(&file).map(|()| ExitCode::SUCCESS),
         Command::Why { job, json } => Ok(muster_commands::queue::why(job, json)),
         Command::Wait { jobs } => Ok(muster_commands::submit::wait(jobs)),
     };

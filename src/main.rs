@@ -1,5 +1,6 @@
 //! Muster's one program, which acts on the name that it is called by.
 
+mod backup;
 mod check;
 mod cli;
 mod init;

@@ -1,6 +1,7 @@
 //! Kills, outages and restarts.
 
 mod nodes;
+mod state;
 
 use std::collections::BTreeSet;
 

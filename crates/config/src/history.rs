@@ -7,6 +7,7 @@ use muster_model::Seconds;
 pub struct HistoryConfig {
     pub keep_jobs: Option<Seconds>,
     pub keep_steps: Option<Seconds>,
+    pub keep_events: Option<Seconds>,
     pub keep_usage: Option<Seconds>,
     /// `AccountingStoreFlags=job_script`.
     pub store_scripts: bool,

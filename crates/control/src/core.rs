@@ -171,6 +171,10 @@ impl Core {
                 return self.read(ticket, |snapshot| Reading::Query(snapshot, caller, query));
             }
             Request::Import(import) => return self.import(ticket, &caller, *import),
+            Request::Backup => {
+                self.require_admin(&caller)?;
+                return self.read(ticket, |_| Reading::Backup);
+            }
             Request::Reconfigure => return self.reload(ticket, &caller),
         };
         Ok(Some(reply))

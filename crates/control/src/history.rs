@@ -34,6 +34,9 @@ pub trait History {
     /// For a period of whole hours. `live` has the attempts that the asker could count itself.
     fn sums(&self, period: Period, live: &[AttemptId]) -> Result<Sums, Refusal>;
 
+    /// Those that are over, and overlap the period.
+    fn outages(&self, period: Period, visit: &mut dyn FnMut(muster_model::Outage)) -> Result<(), Refusal>;
+
     /// The last attempt of each retired job that has one of these ids, or is a task of such an array.
     fn recall(&self, ids: &[JobId]) -> Result<Vec<Job>, Refusal>;
 }

@@ -90,6 +90,8 @@ pub enum Effect {
 }
 
 pub enum Reading {
+    /// Copy the store.
+    Backup,
     Query(Snapshot, Shared<Identity>, Box<Query>),
     Statistics {
         snapshot: Snapshot,
@@ -139,6 +141,8 @@ pub enum Write {
     /// The history is to have it for as long as a job that ended at this time.
     KeepBlob(BlobId, Time),
     Archive(Archived),
+    /// One that is over.
+    Outage(Box<muster_model::Outage>),
 }
 
 /// All that the core has decided since the last batch was taken.

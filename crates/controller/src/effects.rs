@@ -20,6 +20,8 @@ use crate::readers::Readers;
 
 /// How many of the site's programs run at once. The rest wait their turn.
 const MOST_PROGRAMS: usize = 64;
+/// With this many running or waiting, the next counts as failed.
+const MOST_PROGRAMS_DUE: usize = 100_000;
 
 pub struct Effects {
     hub: Arc<Hub>,
@@ -27,6 +29,7 @@ pub struct Effects {
     historians: Historians,
     runtime: Handle,
     programs: Arc<Semaphore>,
+    programs_due: Arc<Semaphore>,
 }
 
 impl Effects {
@@ -37,6 +40,7 @@ impl Effects {
             hub,
             runtime,
             programs: Arc::new(Semaphore::new(MOST_PROGRAMS)),
+            programs_due: Arc::new(Semaphore::new(MOST_PROGRAMS_DUE)),
         })
     }
 
@@ -63,9 +67,7 @@ impl Effects {
                 let hub = self.hub.clone();
                 self.runtime.spawn_blocking(move || hub.reload(Some(ticket)));
             }
-            Effect::Run(program) => {
-                drop(self.runtime.spawn(run(program, self.hub.clone(), self.programs.clone())))
-            }
+            Effect::Run(program) => self.run(program),
             Effect::Obey(instruction) => muster_wire::daemon::obey(instruction),
             Effect::Note(line) => tracing::warn!("{line}"),
             Effect::Launch(..) | Effect::Script(..) | Effect::Import(..) => {
@@ -74,11 +76,31 @@ impl Effects {
         }
     }
 
+    fn run(&self, program: Program) {
+        let Ok(place) = self.programs_due.clone().try_acquire_owned() else {
+            return conclude(
+                &program,
+                &self.hub,
+                Err(format!("it was not run, since {MOST_PROGRAMS_DUE} are waiting")),
+            );
+        };
+        let (hub, turns) = (self.hub.clone(), self.programs.clone());
+        self.runtime.spawn(async move {
+            let turn = turns.acquire_owned().await;
+            tokio::task::spawn_blocking(move || {
+                let result = execute(&program, hub.site.conf());
+                drop((turn, place));
+                conclude(&program, &hub, result);
+            });
+        });
+    }
+
     fn read(&self, ticket: Ticket, reading: Box<Reading>) {
         match *reading {
             Reading::Query(snapshot, asker, query) if let Some(reach) = history::reach(&snapshot, &query) => {
                 self.historians.answer(reach, ticket, snapshot, asker, query)
             }
+            Reading::Backup => self.historians.back_up(ticket),
             _ => self.readers.read(ticket, reading),
         }
     }
@@ -96,18 +118,13 @@ impl Effects {
     }
 }
 
-async fn run(program: Program, hub: Arc<Hub>, turns: Arc<Semaphore>) {
-    let turn = turns.acquire_owned().await;
-    tokio::task::spawn_blocking(move || {
-        let result = execute(&program, hub.site.conf());
-        drop(turn);
-        if let Err(cause) = &result {
-            tracing::error!("{}: {}", program.key, cause.escape_debug());
-        }
-        if let Some(key) = program.awaited_by {
-            hub.input(Input::PrologEnded(key, result.err().map(Into::into)));
-        }
-    });
+fn conclude(program: &Program, hub: &Hub, result: Result<(), String>) {
+    if let Err(cause) = &result {
+        tracing::error!("{}: {}", program.key, cause.escape_debug());
+    }
+    if let Some(key) = program.awaited_by {
+        hub.input(Input::PrologEnded(key, result.err().map(Into::into)));
+    }
 }
 
 fn execute(program: &Program, conf: &std::path::Path) -> Result<(), String> {

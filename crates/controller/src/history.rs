@@ -32,12 +32,13 @@ pub struct Historians {
     lookups: Arc<Semaphore>,
     searches: Arc<Semaphore>,
     recalls: Arc<Semaphore>,
+    backups: Arc<Semaphore>,
 }
 
 impl Historians {
     pub fn new(archive: Archive, hub: Arc<Hub>, runtime: Handle) -> Self {
         let [lookups, searches, recalls] = [(); 3].map(|()| Arc::new(Semaphore::new(MOST_AT_ONCE)));
-        Self { archive, hub, runtime, lookups, searches, recalls }
+        Self { archive, hub, runtime, lookups, searches, recalls, backups: Arc::new(Semaphore::new(1)) }
     }
 
     pub fn answer(
@@ -54,6 +55,16 @@ impl Historians {
                 let reply = surviving(|| history::answer(snapshot, &asker, &query, &archive.reader()?));
                 hub.outlets.reply(ticket, &reply.unwrap_or_else(Reply::Refused));
             }
+        });
+    }
+
+    pub fn back_up(&self, ticket: Ticket) {
+        self.in_turn(&self.backups, move |archive, hub| {
+            let reply = match archive.copy() {
+                Ok(path) => Reply::Copied(std::path::absolute(&path).unwrap_or(path).as_os_str().into()),
+                Err(error) => Reply::Refused(Refusal::because("Unable to copy the state", error.to_string())),
+            };
+            hub.outlets.reply(ticket, &reply);
         });
     }
 
@@ -126,6 +137,7 @@ impl Upkeep {
         let cutoffs = Cutoffs {
             jobs: cutoff(config.keep_jobs),
             steps: cutoff(config.keep_steps),
+            events: cutoff(config.keep_events),
             usage: cutoff(config.keep_usage),
         };
         self.purge = None;

@@ -14,6 +14,7 @@ mod options;
 mod outlets;
 mod readers;
 mod setup;
+mod turns;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

@@ -2,12 +2,13 @@
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::Arc;
 
 use muster_control::{Reading, Ticket};
 use muster_wire::request::{Refusal, Reply, Statistics};
 
 use crate::network::Hub;
+use crate::turns::Turns;
 
 /// Two at least, so that one slow forecast holds up nobody else.
 const THREADS: std::ops::RangeInclusive<usize> = 2..=8;
@@ -15,28 +16,34 @@ const THREADS: std::ops::RangeInclusive<usize> = 2..=8;
 type Task = (Ticket, Box<Reading>);
 
 /// Each connection has one request at a time, which bounds the queue.
-pub struct Readers(mpsc::Sender<Task>);
+pub struct Readers(Arc<Turns<Task>>);
 
 impl Readers {
     pub fn spawn(hub: &Arc<Hub>) -> io::Result<Self> {
-        let (tasks, queue) = mpsc::channel();
-        let queue = Arc::new(Mutex::new(queue));
+        let queue = Arc::new(Turns::new());
         let cores = std::thread::available_parallelism()?.get();
         for _ in 0..(cores / 2).clamp(*THREADS.start(), *THREADS.end()) {
             let (queue, hub) = (queue.clone(), hub.clone());
             std::thread::Builder::new().name("reader".into()).spawn(move || work(&queue, &hub))?;
         }
-        Ok(Self(tasks))
+        Ok(Self(queue))
     }
 
     pub fn read(&self, ticket: Ticket, reading: Box<Reading>) {
-        let _ = self.0.send((ticket, reading));
+        let user = match &*reading {
+            Reading::Query(_, asker, _) => asker.uid,
+            Reading::Statistics { asker, .. } => asker.uid,
+            Reading::Estimate(_, waiting, _) => waiting.owner,
+            Reading::Backup => muster_model::Uid::ROOT,
+        };
+        self.0.push(user, (ticket, reading));
     }
 }
 
-fn work(queue: &Mutex<mpsc::Receiver<Task>>, hub: &Hub) {
-    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
-    for (ticket, reading) in std::iter::from_fn(next).filter(|(ticket, _)| hub.outlets.is_open(*ticket)) {
+fn work(queue: &Turns<Task>, hub: &Hub) {
+    for (ticket, reading) in
+        std::iter::repeat_with(|| queue.take()).filter(|(ticket, _)| hub.outlets.is_open(*ticket))
+    {
         let failed =
             |_| Reply::Refused(Refusal::because("Unspecified error", "the controller failed to answer"));
         hub.outlets
@@ -46,6 +53,7 @@ fn work(queue: &Mutex<mpsc::Receiver<Task>>, hub: &Hub) {
 
 fn answer(reading: Reading, hub: &Hub) -> Reply {
     match reading {
+        Reading::Backup => unreachable!("the historians take it"),
         Reading::Query(snapshot, asker, query) => {
             muster_report::answer(&snapshot, &asker, &query).map_or_else(Reply::Refused, Reply::Answer)
         }

@@ -85,6 +85,34 @@ pub enum Author {
     Conf,
 }
 
+/// A time for which a node was out of service for one reason.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Outage {
+    #[n(0)]
+    pub node: Text,
+    #[n(1)]
+    pub state: OutageState,
+    #[n(2)]
+    pub excuse: Excuse,
+    #[n(3)]
+    pub ended: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(index_only)]
+pub enum OutageState {
+    #[n(0)]
+    Down,
+    #[n(1)]
+    Drain,
+    #[n(2)]
+    Fail,
+    #[n(3)]
+    Invalid,
+    #[n(4)]
+    Reboot,
+}
+
 /// Something that is to be done to a node once it is idle.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Wish {
@@ -251,10 +279,33 @@ impl NodeRecord {
 
     /// Why it is out of service. Of several reasons, the latest.
     pub fn excuse(&self) -> Option<&Excuse> {
-        let reboot = self.reboot.iter().filter(|reboot| reboot.issued.is_some()).map(|reboot| &reboot.wish);
-        let wished = self.wishes().filter(|wish| wish.asap).chain(reboot).map(|wish| &wish.excuse);
-        let stated = [&self.shortfall, &self.down, &self.drain].into_iter().flatten().map(|excuse| &**excuse);
-        wished.chain(stated).max_by_key(|excuse| excuse.since)
+        self.excuses().map(|(_, excuse)| excuse).max_by_key(|excuse| excuse.since)
+    }
+
+    /// Those that are not over.
+    pub fn outages(&self, node: &Text) -> impl Iterator<Item = Outage> {
+        self.excuses().map(|(state, excuse)| Outage {
+            node: node.clone(),
+            state,
+            excuse: excuse.clone(),
+            ended: None,
+        })
+    }
+
+    fn excuses(&self) -> impl Iterator<Item = (OutageState, &Excuse)> {
+        let (reboot, is_issued) = (self.reboot.as_deref().map(|it| &it.wish), self.reboot_issued().is_some());
+        let all = [
+            (
+                OutageState::Drain,
+                self.power_down.as_deref().filter(|wish| wish.asap).map(|wish| &wish.excuse),
+            ),
+            (OutageState::Drain, reboot.filter(|wish| wish.asap && !is_issued).map(|wish| &wish.excuse)),
+            (OutageState::Reboot, reboot.filter(|_| is_issued).map(|wish| &wish.excuse)),
+            (OutageState::Invalid, self.shortfall.as_deref()),
+            (OutageState::Down, self.down.as_deref()),
+            (if self.failing { OutageState::Fail } else { OutageState::Drain }, self.drain.as_deref()),
+        ];
+        all.into_iter().filter_map(|(state, excuse)| Some((state, excuse?)))
     }
 
     fn wishes(&self) -> impl Iterator<Item = &Wish> {
@@ -266,5 +317,19 @@ impl Excuse {
     /// Whether a person or slurm.conf asked for it, and not Muster.
     pub fn is_deliberate(&self) -> bool {
         matches!(self.by, Author::Admin(..) | Author::Conf)
+    }
+}
+
+impl Outage {
+    /// Whether the two are one outage of a node, though one may be over or due to end at another time.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let (one, two) = (&self.excuse, &other.excuse);
+        (self.state, one.since, &one.reason) == (other.state, two.since, &two.reason)
+    }
+}
+
+impl OutageState {
+    pub fn word(self) -> &'static str {
+        ["DOWN", "DRAIN", "FAIL", "INVAL", "BOOT^"][self as usize]
     }
 }

@@ -53,7 +53,9 @@ pub fn answer(snapshot: &Snapshot, asker: &Identity, query: &Query) -> Result {
         Query::Topology(name) => topology::topology(view, name.as_deref())?,
         Query::Config => settings::settings(view),
         Query::Why(job) => why::why(view, job)?,
-        Query::History(..) | Query::Usage(_) => return Err(Refusal::new("A snapshot has no history")),
+        Query::History(..) | Query::Usage(_) | Query::Outages(_) => {
+            return Err(Refusal::new("A snapshot has no history"));
+        }
         Query::Cluster => Answer::default(),
     };
     Ok(Answer { cluster: view.config.cluster_name.clone(), ..answer })

@@ -50,32 +50,45 @@ struct Storm {
 
 /// A failure names its seed, and the same seed always fails in the same way.
 pub fn run(seed: u64) -> Result<Tally, Finding> {
-    let result = catch_unwind(AssertUnwindSafe(|| Storm::new(seed)?.play()));
+    let result =
+        catch_unwind(AssertUnwindSafe(|| Storm::new(seed, seed.is_multiple_of(REAL_STORE_EVERY))?.play()));
     result.unwrap_or_else(|_| Err("a panic".into())).map_err(|finding| format!("seed {seed}: {finding}"))
 }
 
+/// The world as a storm leaves it, with a real store.
+pub fn storm_only(seed: u64, moves: usize) -> Outcome<World> {
+    let mut storm = Storm::new(seed, true)?;
+    storm.rage(moves).map(|()| storm.world)
+}
+
 impl Storm {
-    fn new(seed: u64) -> Outcome<Self> {
+    fn new(seed: u64, has_real_store: bool) -> Outcome<Self> {
         let mut rng = Rng::with_seed(seed);
         let site = Site::random(&mut rng);
         let mut world = World::of(site.config(&Edits::default())?, &DYNAMIC)?;
-        if seed.is_multiple_of(REAL_STORE_EVERY) {
+        if has_real_store {
             world.disk.mirror_to_real_store()?;
         }
         world.settle().map(|()| Self { rng, site, world, tally: Tally::default() })
     }
 
     fn play(mut self) -> Outcome<Tally> {
-        for _ in 0..pick(&mut self.rng, &MOVES) {
+        let moves = pick(&mut self.rng, &MOVES);
+        self.rage(moves)?;
+        self.calm()?;
+        let checks = &self.world.checks;
+        Ok(Tally { jobs: checks.accepted.len(), launches: checks.launches(), ..self.tally })
+    }
+
+    fn rage(&mut self, moves: usize) -> Outcome {
+        for _ in 0..moves {
             match self.rng.u32(..200) {
                 0..3 => self.controller_fault()?,
                 3..9 => self.node_fault(),
                 _ => self.ordinary_move()?,
             }
         }
-        self.calm()?;
-        let checks = &self.world.checks;
-        Ok(Tally { jobs: checks.accepted.len(), launches: checks.launches(), ..self.tally })
+        Ok(())
     }
 
     /// Each part of the cluster moves on its own, so messages and commits are late by any amount.

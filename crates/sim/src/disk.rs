@@ -52,7 +52,7 @@ impl Disk {
             Write::Blob(id, bytes) => drop(self.blobs.insert(*id, bytes.clone())),
             Write::DropBlob(id) => drop(self.blobs.remove(id)),
             Write::Archive(Archived::Retired(job)) => drop(self.retired.insert(job.id, job.clone())),
-            Write::Archive(_) | Write::KeepBlob(..) => {}
+            Write::Outage(_) | Write::Archive(_) | Write::KeepBlob(..) => {}
         }
     }
 

@@ -6,6 +6,7 @@
 mod chaos;
 mod checks;
 mod disk;
+pub mod fixture;
 mod mirror;
 mod node;
 mod site;

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use crate::world::Outcome;
 
 const SECTOR: usize = 512;
-const CLUSTER: &str = "cluster";
+pub const CLUSTER: &str = "cluster";
 
 pub struct Mirror {
     store: Store,
@@ -53,6 +53,11 @@ impl Mirror {
         }
         *self = Self::with(&[("muster.db", &database), ("muster.db-wal", &torn)])?;
         Ok(())
+    }
+
+    /// As a backup has it.
+    pub fn copy(&self) -> Outcome<Vec<u8>> {
+        fs::read(self.store.archive().copy().map_err(text)?).map_err(text)
     }
 
     pub fn records(&self) -> Outcome<Records> {

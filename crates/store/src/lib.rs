@@ -3,8 +3,11 @@
 //! A commit appends one row to the journal. Now and then a checkpoint writes the records that have changed and
 //! empties the journal in the same transaction, so a start reads the checkpoint and replays what is left.
 
+mod backup;
 mod history;
 mod schema;
+mod seal;
+mod stamps;
 
 use std::path::{Path, PathBuf};
 
@@ -16,6 +19,7 @@ use muster_wire::query::ImportOutcome;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, params};
 
 pub use self::history::{Archive, Cutoffs, Reader};
+use self::seal::{sealed, unsealed};
 
 const FILE_NAME: &str = "muster.db";
 
@@ -56,6 +60,8 @@ impl From<rusqlite::Error> for Cause {
 }
 
 pub struct Store {
+    /// It is dropped before the database.
+    _stamps: stamps::Stamps,
     database: Connection,
     path: PathBuf,
     archive: Archive,
@@ -72,7 +78,9 @@ impl Store {
     pub fn open(folder: &Path, cluster: &str) -> Result<Self, Error> {
         let path = folder.join(FILE_NAME);
         match schema::open(&path, cluster) {
-            Ok(database) => Ok(Self { database, archive: Archive::new(path.clone()), path }),
+            Ok((_stamps, database)) => {
+                Ok(Self { _stamps, database, archive: Archive::new(path.clone()), path })
+            }
             Err(cause) => Err(Error { path, cause }),
         }
     }
@@ -82,18 +90,18 @@ impl Store {
         self.attempt(|database| {
             let mut loader = Loader::default();
             each(database, "SELECT record FROM head", [], |row| {
-                record(row, 0).map(|head| loader.head(head))
+                unsealed(row, 0).map(|head| loader.head(head))
             })?;
-            each(database, "SELECT record FROM jobs", [], |row| record(row, 0).map(|job| loader.job(job)))?;
+            each(database, "SELECT record FROM jobs", [], |row| unsealed(row, 0).map(|job| loader.job(job)))?;
             each(database, "SELECT name, record FROM nodes", [], |row| {
-                loader.node(Text::from(row.get::<_, String>(0)?), record(row, 1)?);
+                loader.node(Text::from(row.get::<_, String>(0)?), unsealed(row, 1)?);
                 Ok(())
             })?;
             each(database, "SELECT record FROM accounts", [], |row| {
-                record(row, 0).map(|row| loader.accounts(row))
+                unsealed(row, 0).map(|row| loader.accounts(row))
             })?;
             each(database, "SELECT events FROM journal ORDER BY position", [], |row| {
-                record(row, 0)
+                unsealed(row, 0)
                     .map(|events: Vec<Event>| events.into_iter().for_each(|event| loader.replay(event)))
             })?;
             Ok(loader.finish())
@@ -108,7 +116,7 @@ impl Store {
             history::write(database, &batch.writes)?;
             match &batch.checkpoint {
                 Some(checkpoint) => write_checkpoint(database, checkpoint)?,
-                None => run(database, "INSERT INTO journal (events) VALUES (?)", [encoded(&batch.events)])?,
+                None => run(database, "INSERT INTO journal (events) VALUES (?)", [sealed(&batch.events)])?,
             }
             transaction.commit()
         })
@@ -170,17 +178,18 @@ fn carry_out(database: &Connection, write: &Write) -> Result<(), Cause> {
         }
         Write::DropBlob(id) => run(database, "DELETE FROM blobs WHERE id = ?", [id.0]),
         Write::KeepBlob(id, ended) => history::keep_blob(database, *id, *ended),
+        Write::Outage(outage) => history::outages::write(database, outage),
         // The history takes a batch's together.
         Write::Archive(_) => Ok(()),
     }
 }
 
 fn write_checkpoint(database: &Connection, checkpoint: &Checkpoint) -> Result<(), Cause> {
-    run(database, "INSERT OR REPLACE INTO head VALUES (0, ?)", [encoded(&checkpoint.head)])?;
+    run(database, "INSERT OR REPLACE INTO head VALUES (0, ?)", [sealed(&checkpoint.head)])?;
     for (id, job) in &checkpoint.jobs {
         match job {
             Some(job) => {
-                run(database, "INSERT OR REPLACE INTO jobs VALUES (?, ?)", params![id.0, encoded(job)])?
+                run(database, "INSERT OR REPLACE INTO jobs VALUES (?, ?)", params![id.0, sealed(job)])?
             }
             None => run(database, "DELETE FROM jobs WHERE id = ?", [id.0])?,
         }
@@ -190,7 +199,7 @@ fn write_checkpoint(database: &Connection, checkpoint: &Checkpoint) -> Result<()
             Some(node) => run(
                 database,
                 "INSERT OR REPLACE INTO nodes VALUES (?, ?)",
-                params![name.as_str(), encoded(node)],
+                params![name.as_str(), sealed(node)],
             )?,
             None => run(database, "DELETE FROM nodes WHERE name = ?", [name.as_str()])?,
         }
@@ -198,7 +207,7 @@ fn write_checkpoint(database: &Connection, checkpoint: &Checkpoint) -> Result<()
     for (number, row) in &checkpoint.accounts {
         match row {
             Some(row) => {
-                run(database, "INSERT OR REPLACE INTO accounts VALUES (?, ?)", params![number, encoded(row)])?
+                run(database, "INSERT OR REPLACE INTO accounts VALUES (?, ?)", params![number, sealed(row)])?
             }
             None => run(database, "DELETE FROM accounts WHERE number = ?", [number])?,
         }

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OpenFlags};
 
+use crate::stamps::{self, Stamps};
 use crate::{Cause, history, run};
 
 /// The format that this version writes. Each entry of `MIGRATIONS` raises a database by one.
 pub const FORMAT: u32 = MIGRATIONS.len() as u32;
 
-const MIGRATIONS: [&[&str]; 1] = [&[TABLES, history::TABLES]];
+const MIGRATIONS: [&[&str]; 1] = [&[TABLES, history::TABLES, history::outages::TABLES]];
 
 const TABLES: &str = "
     CREATE TABLE cluster (name TEXT NOT NULL);
@@ -39,15 +40,18 @@ const SETTINGS: &str = "
 /// A controller that was just killed can hold its lock for a moment longer.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
-pub fn open(path: &Path, cluster: &str) -> Result<Connection, Cause> {
+pub fn open(path: &Path, cluster: &str) -> Result<(Stamps, Connection), Cause> {
+    stamps::check(path)?;
     create_private(path)?;
     let database = connect(path)?;
     database.execute_batch(SETTINGS)?;
     let transaction = Transaction::begin(&database)?;
-    migrate(&database, cluster)?;
+    let stamps = Stamps::set(path)?;
+    migrate(&database, path, cluster)?;
     transaction.commit()?;
+    stamps.confirm()?;
     match database.query_row("SELECT name FROM cluster", [], |row| row.get::<_, String>(0))? {
-        name if name == cluster => Ok(database),
+        name if name == cluster => Ok((stamps, database)),
         other => Err(Cause::OtherCluster(other)),
     }
 }
@@ -59,7 +63,7 @@ pub fn open_for_reading(path: &Path) -> Result<Connection, Cause> {
     Ok(database)
 }
 
-fn connect(path: &Path) -> Result<Connection, Cause> {
+pub fn connect(path: &Path) -> Result<Connection, Cause> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let database = Connection::open_with_flags_and_vfs(path, flags, VFS)?;
     database.busy_timeout(LOCK_PATIENCE)?;
@@ -71,20 +75,18 @@ fn connect(path: &Path) -> Result<Connection, Cause> {
 fn create_private(path: &Path) -> Result<(), Cause> {
     let folder = path.parent().unwrap_or(Path::new("."));
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let is_empty = |path: &Path| path.metadata().map_or(true, |file| file.len() == 0);
-    if !is_empty(path) {
+    if path.exists() {
         return Ok(());
-    }
-    // SQLite would delete this log and start afresh, and the jobs in it would be lost in silence.
-    if !is_empty(&path.with_extension("db-wal")) {
-        return Err(Cause::Damaged("the database is missing or empty, yet its log is there".into()));
     }
     File::options().append(true).create(true).mode(0o600).open(path)?;
     Ok(File::open(folder)?.sync_all()?)
 }
 
-fn migrate(database: &Connection, cluster: &str) -> Result<(), Cause> {
+fn migrate(database: &Connection, path: &Path, cluster: &str) -> Result<(), Cause> {
     let found: u32 = database.query_row("PRAGMA user_version", [], |row| row.get(0))?;
+    if found == 0 && stamps::was_made(path) {
+        return Err(stamps::emptied());
+    }
     let pending = MIGRATIONS.get(found as usize..).ok_or(Cause::TooNew(found))?;
     if pending.is_empty() {
         return Ok(());

@@ -141,8 +141,12 @@ fn each_kind_is_purged_at_its_own_age() {
     };
     let later = used(&store, 20 * DAY, 200 * DAY);
 
-    let cutoffs =
-        Cutoffs { jobs: Some(Time(40 * DAY)), steps: Some(Time(60 * DAY)), usage: Some(Time(20 * DAY + 9)) };
+    let cutoffs = Cutoffs {
+        events: None,
+        jobs: Some(Time(40 * DAY)),
+        steps: Some(Time(60 * DAY)),
+        usage: Some(Time(20 * DAY + 9)),
+    };
     while store.purge(cutoffs).unwrap() {}
     let kept = jobs
         .iter()

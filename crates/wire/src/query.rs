@@ -5,12 +5,14 @@
 
 mod cells;
 mod history;
+mod outages;
 
 use minicbor::{Decode, Encode};
 use muster_model::{JobRef, Text};
 
 pub use self::cells::{Cell, Cells, Piece};
 pub use self::history::*;
+pub use self::outages::OutageQuery;
 use crate::request::Selection;
 
 /// Slurm 24.11's name for the schema of [`Form::Json`].
@@ -71,6 +73,8 @@ pub enum Query {
     History(#[n(0)] Box<HistoryFilter>, #[n(1)] HistoryForm),
     #[n(41)]
     Usage(#[n(0)] Box<UsageQuery>),
+    #[n(60)]
+    Outages(#[n(0)] Box<OutageQuery>),
 }
 
 /// The shape that the answer is to have.

@@ -71,6 +71,9 @@ pub enum Request {
     /// [`Reply::Done`].
     #[n(61)]
     DeleteNodes(#[n(0)] Text),
+    /// [`Reply::Copied`].
+    #[n(62)]
+    Backup,
     /// [`Reply::Done`].
     #[n(10)]
     ChangePartition(#[n(0)] Text, #[n(1)] PartitionChange),
@@ -112,6 +115,9 @@ pub enum Request {
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Reply {
+    /// The path, on the controller's host, of a copy of the store that is the asker's to take away.
+    #[n(60)]
+    Copied(#[n(0)] Bytes),
     #[n(0)]
     Refused(#[n(0)] Refusal),
     /// With the name of the controller's host.
@@ -339,7 +345,7 @@ impl Request {
             matches!(self, Ping | Estimate(_) | Script(_) | Query(_) | Allocation(_) | AttachStep(..));
         !only_looks
             && !matches!(self, Attend(_) | Await(_) | AwaitStep(..))
-            && !matches!(self, Self::Instruct(..) | Self::Statistics { .. })
+            && !matches!(self, Self::Instruct(..) | Self::Statistics { .. } | Self::Backup)
     }
 }
 

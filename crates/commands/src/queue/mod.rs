@@ -17,6 +17,7 @@ use muster_wire::client::{self, Client};
 use muster_wire::query::{Answer, Query};
 use muster_wire::request::{Failure, Reply, Request};
 
+pub use self::format::{Format, sort_keys};
 pub use self::why::why;
 use crate::cli::{Error, Reference, Result};
 

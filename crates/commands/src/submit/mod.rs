@@ -26,9 +26,12 @@ use muster_wire::frame;
 use muster_wire::request::{Reply, Request, Submission, Submitted};
 
 pub use attended::Attended;
+pub use directives::Directives;
 pub use job_options::{ALLOCATION_OPTIONS, ATTENDED_OPTIONS, JOB_OPTIONS, LAUNCH_OPTIONS};
 pub use options::{JobOptions, StepDefaults, resolve_conflicts};
 pub use resource_options::RESOURCE_OPTIONS;
+pub use sbatch::{SBATCH, Sbatch};
+pub use script::Script;
 pub use values::Hint;
 pub use wait::wait;
 

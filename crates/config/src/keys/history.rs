@@ -26,6 +26,7 @@ pub(super) const STORE_FLAGS: Table<Config> = &[
 pub(crate) const DATABASE: Table<Config> = &[
     set!("PurgeJobAfter|JobPurge", history.keep_jobs, age),
     set!("PurgeStepAfter|StepPurge", history.keep_steps, age),
+    set!("PurgeEventAfter", history.keep_events, age),
     set!("PurgeUsageAfter", history.keep_usage, age),
     K::with("ArchiveJobs", |it, text| spare(switch(text)?, [&mut it.history.keep_jobs])),
     K::with("ArchiveSteps", |it, text| {
@@ -38,7 +39,7 @@ pub(crate) const DATABASE: Table<Config> = &[
     }),
     K::words("PrivateData", Closed, words::PRIVATE_DATA),
     K::no_effect(
-        "ArchiveDir ArchiveEvents ArchiveResvs ArchiveSuspend ArchiveTXN PurgeEventAfter PurgeResvAfter \
+        "ArchiveDir ArchiveEvents ArchiveResvs ArchiveSuspend ArchiveTXN PurgeResvAfter \
          PurgeSuspendAfter PurgeTXNAfter PurgeJobEnvAfter PurgeJobScriptAfter ArchiveJobEnv ArchiveJobScript",
         "Muster purges jobs with all that belongs to them, steps and usage, and writes no archives",
     ),

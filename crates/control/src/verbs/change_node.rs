@@ -1,11 +1,12 @@
 //! `scontrol update node`, and the small changes to a node's record that other verbs make.
 
-use muster_model::{Author, Excuse, Identity, NodeRecord, Power, Shared, Text, Wish, hostlist};
+use muster_model::{Author, Excuse, Identity, NodeRecord, Outage, Power, Shared, Text, Wish, hostlist};
 use muster_wire::request::nodes::{NodeCommand, NodeUpdate, ResumeAfter, Urgency};
 use muster_wire::request::{Failure, Refusal, Reply, headline};
 
 use crate::core::Core;
 use crate::event::Event;
+use crate::io::Write;
 
 pub const INVALID_STATE: &str = "Invalid node state specified";
 
@@ -146,9 +147,19 @@ impl Core {
         record.failing &= record.drain.is_some();
         if record != *old {
             self.upkeep.is_config_stale |= record.settings != old.settings;
+            self.close_outages(node, &record);
             self.emit(Event::Node(node.clone(), Box::new(record)));
             self.upkeep.look_at(node);
         }
+    }
+
+    /// Sends to the history each outage that the node has and `next` has not.
+    pub(crate) fn close_outages(&mut self, node: &Text, next: &NodeRecord) {
+        let outages = self.node_record(node).into_iter().flat_map(|old| old.outages(node));
+        let over = outages.filter(|outage| !next.outages(node).any(|it| it.is_same(outage)));
+        let over: Vec<Write> =
+            over.map(|it| Write::Outage(Outage { ended: Some(self.now), ..it }.into())).collect();
+        self.batch.writes.extend(over);
     }
 
     pub(crate) fn excuse(&self, reason: impl Into<Text>, by: Author) -> Excuse {

@@ -88,6 +88,7 @@ impl Core {
                 Refusal::because(headline::NODES_BUSY, format!("job {job} holds it"))
             } else {
                 self.close_link(&node);
+                self.close_outages(&node, &NodeRecord::default());
                 self.emit(Event::NodeDeleted(node));
                 self.upkeep.is_config_stale = true;
                 continue;

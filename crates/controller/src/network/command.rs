@@ -71,6 +71,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         let mut timed =
             Some((meters::kind(&envelope.request), Instant::now())).filter(|it| it.0 != meters::WAIT);
         self.hub.input(Input::Call(Call { ticket, caller: self.caller.clone(), envelope }));
+        let mut is_unanswered = is_change;
         let (on_purpose, result) = loop {
             let outgoing = tokio::select! {
                 biased;
@@ -83,6 +84,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             if let Some((kind, arrived)) = timed.take() {
                 self.hub.meters.note_request(kind, &self.caller, arrived);
             }
+            is_unanswered = false;
             match outgoing {
                 Some(Outgoing::Frame(bytes, sequel)) => match self.write(&bytes).await {
                     Ok(()) if sequel == Sequel::Always || (sequel == Sequel::IfAttending && is_attending) => {
@@ -99,6 +101,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             }
         };
         self.hub.input(Input::HungUp { ticket, on_purpose });
+        if is_unanswered {
+            // It keeps its seat, or commands that send and hang up could pile work on a stalled disk without end.
+            let _ = timeout(PATIENCE, outlet.receiver.recv()).await;
+        }
         result
     }
 

@@ -5,6 +5,7 @@ mod efficiency;
 mod fields;
 mod json;
 mod line;
+mod outages;
 mod payload;
 mod select;
 mod table;
@@ -38,7 +39,7 @@ pub enum Reach {
 pub fn reach(snapshot: &Snapshot, query: &Query) -> Option<Reach> {
     match query {
         Query::History(filter, _) if !filter.selection.jobs.is_empty() => Some(Reach::Named),
-        Query::History(..) | Query::Usage(_) => Some(Reach::Period),
+        Query::History(..) | Query::Usage(_) | Query::Outages(_) => Some(Reach::Period),
         _ => retired(snapshot, query).map(|_| Reach::Named),
     }
 }
@@ -78,6 +79,7 @@ pub fn answer(
                 HistoryForm::Environments => return payload::environments(search).map(Reply::Script),
             }
         }
+        Query::Outages(query) => outages::table(view, query, history)?,
         Query::Usage(query) => usage::report(view, query, history)?,
         _ => crate::answer(&snapshot, asker, query)?,
     };

@@ -2,6 +2,7 @@
 //!
 //! The store writes it in the commit that takes a record out of memory. Readers have connections of their own.
 
+pub(crate) mod outages;
 mod purge;
 mod read;
 mod sums;

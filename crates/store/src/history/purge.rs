@@ -19,13 +19,19 @@ pub struct Cutoffs {
     pub jobs: Option<Time>,
     pub steps: Option<Time>,
     pub usage: Option<Time>,
+    pub events: Option<Time>,
 }
 
 /// Returns whether there may be more to delete.
 pub fn purge(database: &Connection, cutoffs: Cutoffs) -> Result<bool, Cause> {
     type Part = fn(&Connection, i64) -> Result<bool, Cause>;
-    let parts: [(_, Part); 4] =
-        [(cutoffs.jobs, jobs), (cutoffs.jobs, blobs), (cutoffs.steps, steps), (cutoffs.usage, usage)];
+    let parts: [(_, Part); 5] = [
+        (cutoffs.jobs, jobs),
+        (cutoffs.jobs, blobs),
+        (cutoffs.steps, steps),
+        (cutoffs.usage, usage),
+        (cutoffs.events, super::outages::purge),
+    ];
     for (cutoff, part) in parts {
         if cutoff.map_or(Ok(false), |cutoff| part(database, cutoff.0))? {
             return Ok(true);

@@ -49,6 +49,11 @@ impl Archive {
         Ok(Reader { database: Some(database), archive: self.clone() })
     }
 
+    /// Returns a copy of the whole store, which lies beside it until somebody takes it away. Make one at a time.
+    pub fn copy(&self) -> Result<PathBuf, crate::Error> {
+        crate::backup::copy(&self.0.path)
+    }
+
     /// The last connection to go folds the log into the database, and lets go of the lock.
     pub(crate) fn close(&self) {
         self.idle().take();
@@ -196,6 +201,10 @@ pub(super) fn places(
 }
 
 impl History for Reader {
+    fn outages(&self, period: Period, visit: &mut dyn FnMut(muster_model::Outage)) -> Result<(), Refusal> {
+        Ok(super::outages::during(self.database(), period, visit)?)
+    }
+
     fn named(&self, job: &JobRef, with_steps: bool, visit: Visit) -> Result<(), Refusal> {
         self.visit_all(&self.keys_named(job)?, with_steps, visit)
     }
