@@ -97,10 +97,9 @@ impl<'a> Cluster<'a> {
         // Its own process group keeps it from the Ctrl-C that is meant for the user's command.
         command.args(arguments).stdin(Stdio::null()).process_group(0);
         // Variables such as SQUEUE_FORMAT are the user's, and must not change the answers.
-        command
-            .env_clear()
-            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
-            .env("SLURM_CONF", self.home.conf());
+        // The node has to find NVIDIA's library where this process has found it.
+        let kept = ["PATH", "LD_LIBRARY_PATH"].map(|name| Some((name, std::env::var_os(name)?)));
+        command.env_clear().envs(kept.into_iter().flatten()).env("SLURM_CONF", self.home.conf());
         command
     }
 

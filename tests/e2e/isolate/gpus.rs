@@ -68,6 +68,7 @@ fn the_commands_that_write_a_configuration_find_gpus_through_nvml() {
     let gres = "Gres=gpu:stand-in_x1:2";
     assert!(out("slurmd -C").contains(gres));
     assert!(out("muster init --dir new >/dev/null; cat new/slurm.conf").contains(gres));
+    assert_eq!(out("muster up --dir up -- srun -G2 printenv CUDA_VISIBLE_DEVICES"), "0,1");
     assert!(cluster.read("new/gres.conf").ends_with("AutoDetect=nvml\n"));
     let broken = run(cluster
         .command("slurmd")

@@ -66,10 +66,12 @@ impl<'a> Supervisor<'a> {
             return self.prepare_node();
         }
         self.enter_private_dirs()?;
+        // While few files are open, since the session may allow few and needs some itself.
+        let session_limit = self.open_session().map_err(|error| assignment.fault(error))?;
         let mut files = Files::new(assignment);
         let ranks = &assignment.part.ranks;
         let ends = ranks.iter().map(|&rank| self.connect(rank, &mut files)).collect::<Result<Vec<_>, _>>()?;
-        let mut common = self.prepare_tasks()?;
+        let mut common = self.prepare_tasks(session_limit)?;
         self.set_clocks();
         self.mpi = Mpi::offer(assignment, &mut common.environment).map_err(fault)?;
         for (local_id, (&rank, ends)) in ranks.iter().zip(ends).enumerate() {
@@ -79,9 +81,8 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    fn prepare_tasks(&mut self) -> Result<Common<'a>, Fault> {
+    fn prepare_tasks(&mut self, session_limit: Option<Limit>) -> Result<Common<'a>, Fault> {
         let assignment = self.assignment;
-        let session_limit = self.open_session().map_err(|error| assignment.fault(error))?;
         let mut environment = environment(assignment).map_err(|error| assignment.fault(error))?;
         let is_spared = match assignment.step() {
             StepId::Batch => environment.get(OOM_KILL_STEP) == Some(b"0"),
