@@ -27,9 +27,14 @@ pub struct Daemon {
 impl Daemon {
     /// Each sync of a file takes `sync_delay` longer than it would.
     pub fn start(nodes: u32, sync_delay: Option<Duration>) -> Result<Self> {
+        Self::start_with(nodes, sync_delay, "")
+    }
+
+    /// With more lines in its slurm.conf.
+    pub fn start_with(nodes: u32, sync_delay: Option<Duration>, settings: &str) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let (path, port) = (folder.path(), TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());
-        fs::write(path.join("slurm.conf"), configuration(path, port, nodes)?)?;
+        fs::write(path.join("slurm.conf"), configuration(path, port, nodes)? + settings)?;
         let mut command = Command::new(env!("CARGO_BIN_EXE_muster"));
         command.arg0("slurmctld").args(["-D", "-f"]).arg(path.join("slurm.conf"));
         if let Some(delay) = sync_delay {

@@ -10,6 +10,7 @@ mod users;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use muster_wire::accounts::{AccountsChange, AccountsVerb};
 use muster_wire::client::Client;
 use muster_wire::request::Request;
 
@@ -18,8 +19,9 @@ use crate::nodes::Nodes;
 
 type Scenario = fn() -> Result<()>;
 
-const SCENARIOS: [(&str, Scenario); 5] = [
+const SCENARIOS: [(&str, Scenario); 6] = [
     ("rate", rate),
+    ("limits", limits),
     ("slow-disk", slow_disk),
     ("million", million),
     ("idle-nodes", idle_nodes),
@@ -43,6 +45,25 @@ fn main() -> Result<()> {
 
 fn rate() -> Result<()> {
     run_jobs(Daemon::start(100, None)?, 200_000)
+}
+
+/// As `rate`, with every priority factor, and with limits on a QOS and on three levels of associations.
+fn limits() -> Result<()> {
+    let weights = ["Age", "Assoc", "Fairshare", "JobSize", "Partition", "QOS"];
+    let weights = weights.map(|name| format!("PriorityWeight{name}=1000\n")).concat();
+    let daemon = Daemon::start_with(100, None, &(weights + "PriorityWeightTRES=cpu=1000,mem=1000"))?;
+    let user = nix::unistd::User::from_uid(nix::unistd::geteuid())?.map(|user| user.name).unwrap_or_default();
+    let accounts = format!(
+        "QOS - normal:MaxWall=600:MaxTRESPU=mem=20T:MaxSubmitPU=1000000
+        Account - faculty:GrpTRES=cpu=6000
+        Parent - faculty
+        Account - lab:GrpJobs=5000:GrpTRESMins=cpu=100000000
+        Parent - lab
+        User - {user}:DefaultAccount=lab:MaxJobs=4000:MaxTRES=node=8"
+    );
+    let load = AccountsChange { verb: AccountsVerb::Load(accounts.into()), words: Vec::new(), commit: true };
+    Client::at(daemon.site()).call(Request::ChangeAccounts(Box::new(load)))?;
+    run_jobs(daemon, 200_000)
 }
 
 /// As on network storage.

@@ -2,6 +2,7 @@
 
 pub mod harness;
 
+mod accounts;
 mod administration;
 mod chaos;
 mod clients;

@@ -118,7 +118,7 @@ fn scontrol_shows_records() {
     };
     has(
         "scontrol -d show job 1",
-        &["JobId=1 JobName=first\n   UserId=", "AllocTRES=cpu=2,mem=1000M,node=1,billing=2\n"],
+        &["JobId=1 JobName=first\n   UserId=", "AllocTRES=cpu=2,mem=1000M,node=1,billing=2,license/lic=1\n"],
     );
     has("scontrol -d show job 1", &["\n     Nodes=n1 CPU_IDs=0-1 Mem=1000 GRES=\n", "/work/slurm-1.out"]);
     has(

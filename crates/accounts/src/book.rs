@@ -7,7 +7,7 @@ use imbl::OrdMap;
 use minicbor::{Decode, Encode};
 use muster_model::{Identity, JobSpec, Shared, Text, Time, Uid};
 
-use crate::{Limits, NORMAL, Qos, Reach};
+use crate::{Limits, Meter, NORMAL, Qos, QosFlag, Reach};
 
 /// The account at the top, whose association is the cluster's, and the user who is always an administrator.
 pub const ROOT: &str = "root";
@@ -292,6 +292,22 @@ impl Book {
         let account = account.clone();
         let from = self.associations.range(AssociationKey::of_account(&account)..);
         from.take_while(move |(key, _)| key.account == account)
+    }
+
+    /// Slurm's lineage: `/science/chem/0-ann/`.
+    pub fn path(&self, key: &AssociationKey) -> String {
+        let part = |(key, _): (&AssociationKey, _)| match (&key.user, &key.partition) {
+            (Some(user), Some(partition)) => format!("0-{user}/{partition}/"),
+            (Some(user), None) => format!("0-{user}/"),
+            _ if *key.account == *ROOT => "/".into(),
+            _ => format!("{}/", key.account),
+        };
+        self.lineage(key).map(part).fold(String::new(), |below, part| part + &below)
+    }
+
+    /// Those whose usage never fades.
+    pub fn lasting_meters(&self) -> Vec<Meter> {
+        self.qos.values().filter(|qos| qos.has(QosFlag::NoDecay)).map(|qos| Meter::Qos(qos.id)).collect()
     }
 
     pub fn allowed_qos(&self, key: &AssociationKey) -> BTreeSet<Text> {

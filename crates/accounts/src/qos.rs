@@ -34,7 +34,7 @@ pub struct Qos {
     /// What is done to its jobs when they are preempted. `None` is the cluster's mode.
     #[n(8)]
     pub preempt_mode: Option<QosPreemptMode>,
-    /// `PreemptMode=WITHIN`: its jobs may preempt each other.
+    /// `PreemptMode=WITHIN`: it is kept for dumps, and has no effect.
     #[n(9)]
     pub preempt_within: bool,
     #[n(10)]

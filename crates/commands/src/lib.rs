@@ -1,5 +1,6 @@
 //! Slurm's commands: options in, tables out.
 
+pub mod accounts;
 pub mod cli;
 pub mod history;
 pub mod queue;
@@ -14,5 +15,8 @@ pub type Main = fn(Vec<OsString>) -> ExitCode;
 
 /// Every command, by the name that it answers to.
 pub fn commands() -> impl Iterator<Item = (&'static str, Main)> {
-    [submit::COMMANDS, srun::COMMANDS, queue::COMMANDS, history::COMMANDS].into_iter().flatten().copied()
+    [submit::COMMANDS, srun::COMMANDS, queue::COMMANDS, history::COMMANDS, accounts::COMMANDS]
+        .into_iter()
+        .flatten()
+        .copied()
 }

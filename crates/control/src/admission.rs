@@ -1,20 +1,44 @@
 //! Whether a partition could ever run a job. Submission, updates and the planner's queue all ask here.
 
+use muster_accounts::{Policy, QosFlag, Terms};
 use muster_config::{Config, PartitionConfig};
-use muster_model::{Job, JobSpec, Seconds, Text, TimeLimit};
+use muster_model::{Job, JobSpec, Seconds, Text, TimeLimit, TresCounts};
 use muster_plan::place::Unfit;
 use muster_plan::schedule::{Choice, Planner, Waiting};
 use muster_wire::request::{Refusal, headline};
 use smallvec::SmallVec;
-
-/// The priority of job 1. Each later id has one less, so no stream of newer jobs can pass a job for ever.
-const FIRST_PRIORITY: i64 = 0xfffe_ffff;
 
 /// The least that a job with a deadline and no time limit is given.
 const LEAST_USEFUL_TIME: Seconds = Seconds(60);
 
 pub const TIME_LIMIT_INVALID: &str = "Requested time limit is invalid (missing or exceeds some limit)";
 pub const NODE_COUNT_INVALID: &str = "Node count specification invalid";
+
+/// What a job's QOS and association have to say about its time limit.
+#[derive(Clone, Copy)]
+pub struct TimeRules {
+    /// The most that it gets if it leaves its limit open.
+    longest: TimeLimit,
+    over_partition: bool,
+}
+
+impl TimeRules {
+    /// `counts` is what the job would hold. It is called only if a limit depends on that.
+    pub fn new(
+        policy: &Policy,
+        terms: &Terms,
+        spec: &JobSpec,
+        counts: impl FnOnce() -> Option<TresCounts>,
+    ) -> Self {
+        let is_open = spec.time_limit.is_none() || spec.time_min.is_some();
+        let longest = if is_open {
+            policy.longest_time(terms, || counts().unwrap_or_default())
+        } else {
+            TimeLimit::Unlimited
+        };
+        Self { longest, over_partition: terms.has(QosFlag::PartitionTimeLimit) }
+    }
+}
 
 /// Whether an admin could let the job run by raising one of the partition's limits.
 pub fn is_partition_limit(refusal: &Refusal) -> bool {
@@ -26,8 +50,9 @@ pub fn choice(
     config: &Config,
     spec: &JobSpec,
     partition: &Text,
+    rules: TimeRules,
 ) -> Result<Choice, Refusal> {
-    let time_limit = time_limit(spec, find_partition(config, partition)?)?;
+    let time_limit = time_limit(spec, find_partition(config, partition)?, rules)?;
     let shape = planner.admit(&spec.resources, partition).map_err(refusal)?;
     Ok(Choice::new(shape, time_limit, 0))
 }
@@ -60,15 +85,20 @@ pub fn effective_time(config: &Config, job: &Job) -> TimeLimit {
     limit.unwrap_or(TimeLimit::Unlimited)
 }
 
-pub fn time_limit(spec: &JobSpec, partition: &PartitionConfig) -> Result<TimeLimit, Refusal> {
-    let wanted = wanted_time(spec, partition);
+pub fn time_limit(
+    spec: &JobSpec,
+    partition: &PartitionConfig,
+    rules: TimeRules,
+) -> Result<TimeLimit, Refusal> {
+    let wanted = wanted_time(spec, partition).min(rules.longest);
     let least = spec.time_min.map_or(wanted, TimeLimit::Finite);
-    if least > partition.max_time {
-        let (name, most) = (&partition.name, partition.max_time);
+    let most = if rules.over_partition { TimeLimit::Unlimited } else { partition.max_time };
+    if least > most {
+        let name = &partition.name;
         let detail = format!("the job asks for {least}, and partition {name} has MaxTime={most}");
         return Err(Refusal::because(TIME_LIMIT_INVALID, detail));
     }
-    Ok(wanted.max(least).min(partition.max_time))
+    Ok(wanted.max(least).min(most))
 }
 
 /// The shortest run that would satisfy a job with a deadline.
@@ -76,13 +106,7 @@ pub fn least_time(spec: &JobSpec) -> Seconds {
     spec.time_min.or(spec.time_limit.and_then(TimeLimit::finite)).unwrap_or(LEAST_USEFUL_TIME)
 }
 
-pub fn priority(job: &Job) -> u32 {
-    let rank = FIRST_PRIORITY + 1 - i64::from(job.family().0) - i64::from(job.spec.nice);
-    rank.clamp(1, (u32::MAX - 1).into()) as u32
-}
-
-pub fn waiting(job: &Job, mut choices: SmallVec<[Choice; 1]>) -> Waiting {
-    choices.iter_mut().for_each(|choice| choice.priority = priority(job));
+pub fn waiting(job: &Job, choices: SmallVec<[Choice; 1]>) -> Waiting {
     Waiting {
         job: job.id,
         owner: job.owner.uid,

@@ -81,6 +81,7 @@ impl Core {
 
     /// Takes up what was going on before the restart.
     fn resume(&mut self) {
+        self.reset_usage_if_asked();
         self.obey_node_lines();
         self.gather_nodes();
         self.repeat_power_downs();
@@ -107,7 +108,10 @@ impl Core {
                     Err(refusal) => self.reply(call.ticket, Reply::Refused(refusal)),
                 }
             }
-            Input::Reloaded(ticket, setup) => self.reconfigure(ticket, setup),
+            Input::Reloaded(ticket, setup) => {
+                self.reconfigure(ticket, setup);
+                self.reset_usage_if_asked();
+            }
             Input::HungUp { ticket, on_purpose } => self.hang_up(ticket, on_purpose),
             Input::Registered(link, registration) => self.register(link, *registration),
             Input::Reported(link, report) => self.hear(link, report),
@@ -166,6 +170,8 @@ impl Core {
             Request::Notify(job, text) => self.notify(&caller, &job, &text)?,
             Request::Instruct(nodes, what) => return self.instruct(ticket, &caller, nodes.as_deref(), what),
             Request::Statistics { reset } => return self.statistics(ticket, Identity::clone(&caller), reset),
+            Request::ChangeAccounts(change) => self.change_accounts(id, &caller, &change)?,
+            Request::Top(jobs) => self.once(id, |core| core.top(&caller, &jobs))?,
             Request::Script(job) => return self.script(ticket, &caller, &job),
             Request::Query(query) => {
                 return self.read(ticket, |snapshot| Reading::Query(snapshot, caller, query));
@@ -181,7 +187,7 @@ impl Core {
     }
 
     /// For changes that would do harm if a retry made them twice, such as `TimeLimit+=10`.
-    fn once(
+    pub(crate) fn once(
         &mut self,
         request: muster_model::RequestId,
         change: impl FnOnce(&mut Self) -> Result<Reply, Refusal>,
@@ -203,7 +209,12 @@ impl Core {
         let parts =
             [Self::ring_alarms, Self::watch_attendants, Self::watch_nodes, Self::tend_nodes, Self::remind];
         let mut pace = Pace::Idle(None);
-        for part in parts.into_iter().chain([Self::retire, Self::start_jobs, Self::run_power_programs]) {
+        for part in parts.into_iter().chain([
+            Self::retire,
+            Self::keep_accounts,
+            Self::start_jobs,
+            Self::run_power_programs,
+        ]) {
             pace = pace.and(part(self));
             self.draw_consequences();
         }
@@ -247,6 +258,7 @@ impl Core {
 
     pub(crate) fn emit(&mut self, event: Event) {
         let is_over = |job: &Shared<Job>| job.end.is_some() && job.steps().is_empty();
+        self.charge_before(&event);
         self.count(&event);
         self.state.apply(&event, &mut self.batch.writes);
         if let Event::Job(id, JobEvent::Ended(_) | JobEvent::StepEnded { .. }) = event

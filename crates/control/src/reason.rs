@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
+use muster_accounts::Standing;
 use muster_model::Text;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +29,10 @@ pub enum Reason {
     PartitionNodeLimit,
     /// Its partitions, as they are configured now, could never run it.
     PartitionConfig,
+    /// A limit of its QOS or its association.
+    Limit(Arc<Standing>),
+    InvalidAccount,
+    InvalidQOS,
     NonZeroExitCode,
     RaisedSignal(u8),
     JobLaunchFailure,
@@ -54,6 +60,7 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ReqNodeNotAvail(nodes) => write!(f, "ReqNodeNotAvail, UnavailableNodes:{nodes}"),
+            Self::Limit(standing) => f.write_str(&standing.cap.reason()),
             Self::LaunchFailed => f.write_str("launch failed requeued held"),
             Self::RaisedSignal(signal) => write!(f, "RaisedSignal:{signal}"),
             // The other variants are named exactly as Slurm's words.

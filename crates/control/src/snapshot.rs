@@ -8,7 +8,7 @@ use muster_accounts::{Book, Rights, Usage};
 use muster_config::{Config, PartitionConfig, PartitionState};
 use muster_model::{
     End, Exit, Hold, Identity, Job, JobId, JobRef, NodeStatus, Outcome, Prospect, Resources, Shared, Text,
-    Time, TimeLimit, hostlist,
+    Time, hostlist,
 };
 use muster_plan::place::Shape;
 use muster_plan::schedule::{self, Forecast, Outlook, Waiting};
@@ -18,6 +18,7 @@ use crate::admission;
 use crate::io::Setup;
 use crate::reason::Reason;
 use crate::roster::{Member, Roster};
+use crate::standings::Standings;
 use crate::state::State;
 
 /// Equal requests are one value in memory, so the address of one stands for it.
@@ -29,6 +30,7 @@ pub struct Snapshot {
     pub outlook: Outlook,
     pub book: Book,
     pub usage: Usage,
+    pub(crate) standings: Standings,
     setup: Setup,
     jobs: OrdMap<JobId, Shared<Job>>,
     members: OrdSet<Member>,
@@ -64,6 +66,10 @@ impl Snapshot {
             outlook,
             book: state.records().book.clone(),
             usage: state.records().usage.clone(),
+            standings: Standings::new(
+                state.turnstile().policy().clone(),
+                state.turnstile().ranking().clone(),
+            ),
             setup: state.setup().clone(),
             jobs: state.records().jobs.clone(),
             members: state.index().members.clone(),
@@ -122,15 +128,6 @@ impl Snapshot {
         self.setup.is_in_allowed_groups(who, partition)
     }
 
-    /// Zero for a held job.
-    pub fn priority(&self, job: &Job) -> u32 {
-        if job.hold.is_some() { 0 } else { admission::priority(job) }
-    }
-
-    pub fn time_limit(&self, job: &Job) -> TimeLimit {
-        admission::effective_time(&self.config, job)
-    }
-
     /// The job's request as the first of its partitions that could run it reads it.
     pub fn shape(&self, job: &Job) -> Option<Arc<Shape>> {
         job.spec.partitions.iter().find_map(|partition| self.shape_in(&job.spec.resources, partition).ok())
@@ -139,7 +136,7 @@ impl Snapshot {
     /// Why none of its partitions, as they are configured now, could run a job that was accepted earlier.
     pub fn misfit(&self, job: &Job) -> Option<Refusal> {
         let mut verdicts = job.spec.partitions.iter().map(|name| {
-            admission::time_limit(&job.spec, admission::find_partition(&self.config, name)?)?;
+            self.time_limit_in(job, name)?;
             self.shape_in(&job.spec.resources, name).map(drop)
         });
         let first = verdicts.next()?.err()?;
@@ -173,7 +170,9 @@ impl Snapshot {
         match &job.end {
             Some(end) => ending_reason(end),
             None if job.run.is_some() => Reason::None,
-            None => gate_reason(job).unwrap_or_else(|| self.queue_reason(job)),
+            None => {
+                gate_reason(job).or_else(|| self.limit_reason(job)).unwrap_or_else(|| self.queue_reason(job))
+            }
         }
     }
 
@@ -203,6 +202,7 @@ impl Snapshot {
                     Reason::PartitionNodeLimit
                 }
                 Some(_) => Reason::PartitionConfig,
+                None if self.is_behind_its_like(job) => Reason::Priority,
                 None => Reason::JobArrayTaskLimit,
             },
         }
@@ -212,7 +212,7 @@ impl Snapshot {
         job.spec.partitions.iter().filter_map(|name| self.config.partition(name))
     }
 
-    fn shape_in(&self, resources: &Resources, partition: &Text) -> Result<Arc<Shape>, Refusal> {
+    pub(crate) fn shape_in(&self, resources: &Resources, partition: &Text) -> Result<Arc<Shape>, Refusal> {
         let compile = || {
             let machine = self.outlook.machine();
             let id = machine.partition_id(partition).ok_or_else(|| Refusal::new("its partition is gone"))?;

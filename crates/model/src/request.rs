@@ -70,6 +70,11 @@ pub struct Resources {
     pub spread: bool,
     #[n(28)]
     pub use_min_nodes: bool,
+    /// The controller sets these two from the job's QOS, which may lift its partition's MinNodes and MaxNodes.
+    #[cbor(n(33), default)]
+    pub under_min_nodes: bool,
+    #[cbor(n(34), default)]
+    pub over_max_nodes: bool,
 }
 
 /// How a step takes its part of the job, besides its [`Resources`].

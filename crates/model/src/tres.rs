@@ -37,9 +37,16 @@ impl Tres {
         Self::License(name.to_lowercase().into())
     }
 
-    /// An amount of it, with a unit if it is memory.
+    /// An amount of it. Memory is in the largest unit of which it is a whole number, or that and a half.
     pub fn spell(&self, amount: u64) -> String {
-        if *self == Self::Memory { MiB(amount).to_string() } else { amount.to_string() }
+        let (size, power) = (MiB(amount), (amount.trailing_zeros() + 1) / 10);
+        match ["G", "T", "P"].get(power.wrapping_sub(1) as usize) {
+            _ if *self != Self::Memory => amount.to_string(),
+            Some(unit) if amount.trailing_zeros() % 10 == 9 && amount >> (10 * power) > 0 => {
+                format!("{}.50{unit}", amount >> (10 * power))
+            }
+            _ => size.to_string(),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Each kind of thing has one table of [`field::Field`]s. Columns, sort keys, the records of `scontrol show`,
 //! JSON and the help are all drawn from it.
 
+mod accounts;
 mod field;
 pub mod history;
 mod jobs;
@@ -30,9 +31,11 @@ use crate::view::View;
 type Result<T = Answer> = std::result::Result<T, Refusal>;
 
 /// For the manual: each command's lists of fields, with their titles.
-pub fn glossaries() -> [(&'static str, &'static str, Vec<Term>); 4] {
+pub fn glossaries() -> Vec<(&'static str, &'static str, Vec<Term>)> {
     let [jobs, steps] = jobs::glossaries();
-    [
+    vec![
+        ("sprio", "Fields", accounts::priority_glossary()),
+        ("sshare", "Fields", accounts::share_glossary()),
         ("squeue", "Job fields", jobs),
         ("squeue", "Step fields", steps),
         ("sinfo", "Fields", nodes::glossary()),
@@ -56,6 +59,7 @@ pub fn answer(snapshot: &Snapshot, asker: &Identity, query: &Query) -> Result {
         Query::History(..) | Query::Usage(_) | Query::Outages(_) => {
             return Err(Refusal::new("A snapshot has no history"));
         }
+        Query::Accounts(query) => accounts::answer(view, query)?,
         Query::Cluster => Answer::default(),
     };
     Ok(Answer { cluster: view.config.cluster_name.clone(), ..answer })

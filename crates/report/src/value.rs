@@ -158,14 +158,7 @@ pub struct Size(pub MiB);
 
 impl Display for Size {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let MiB(size) = self.0;
-        let power = (size.trailing_zeros() + 1) / 10;
-        match ["G", "T", "P"].get(power.wrapping_sub(1) as usize) {
-            Some(unit) if size.trailing_zeros() % 10 == 9 && size >> (10 * power) > 0 => {
-                write!(f, "{}.50{unit}", size >> (10 * power))
-            }
-            _ => self.0.fmt(f),
-        }
+        f.write_str(&muster_model::Tres::Memory.spell(self.0.0))
     }
 }
 

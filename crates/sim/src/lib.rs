@@ -16,7 +16,7 @@ mod world;
 pub use chaos::{Tally, run};
 pub use node::Node;
 pub use workload::sample_request;
-pub use world::World;
+pub use world::{World, submission};
 
 /// What a checker found.
 pub type Finding = String;

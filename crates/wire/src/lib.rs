@@ -2,6 +2,7 @@
 //!
 //! The `#[n(..)]` tags of messages are a format, under the same rules as those in `muster_model`.
 
+pub mod accounts;
 pub mod client;
 pub mod daemon;
 pub mod frame;

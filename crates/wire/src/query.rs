@@ -75,6 +75,8 @@ pub enum Query {
     Usage(#[n(0)] Box<UsageQuery>),
     #[n(60)]
     Outages(#[n(0)] Box<OutageQuery>),
+    #[n(70)]
+    Accounts(#[n(0)] crate::accounts::AccountsQuery),
 }
 
 /// The shape that the answer is to have.

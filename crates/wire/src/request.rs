@@ -14,6 +14,7 @@ use muster_model::{
 pub use self::administration::{Instruction, JobTally, PartitionChange, PartitionVerb, Statistics, Timing};
 pub use self::job_change::JobChange;
 use self::nodes::NodeUpdate;
+use crate::accounts::{AccountsChange, Receipt};
 use crate::query::{Answer, Query};
 
 /// The largest batch script, as Slurm's default `max_script_size`.
@@ -111,6 +112,12 @@ pub enum Request {
     /// [`Reply::StepEnded`] once the step has no processes left, or at once if that is so already.
     #[n(16)]
     AwaitStep(#[n(0)] JobId, #[n(1)] StepId),
+    /// [`Reply::Accounts`], or [`Reply::Done`] if it is sent again after it has made its change.
+    #[n(70)]
+    ChangeAccounts(#[n(0)] Box<AccountsChange>),
+    /// `scontrol top`: [`Reply::Done`].
+    #[n(71)]
+    Top(#[n(0)] Vec<JobRef>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -149,6 +156,8 @@ pub enum Reply {
     /// With what went wrong on a node, if the controller still knows.
     #[n(11)]
     StepEnded(#[n(0)] Option<Fault>),
+    #[n(70)]
+    Accounts(#[n(0)] Receipt),
 }
 
 /// Jobs that ran under Slurm.

@@ -17,6 +17,7 @@ fn groups() -> Vec<Vec<Reference>> {
         steps
             .chain(crate::queue::references())
             .chain(crate::history::references())
+            .chain(crate::accounts::references())
             .map(|reference| vec![with_fields(reference)]),
     );
     groups

@@ -29,6 +29,18 @@ impl Entry {
 }
 
 impl Reference {
+    /// What is implemented of the lists that follow the options.
+    pub fn help(&self) -> String {
+        let mut text = String::new();
+        for (title, entries) in self.lists.iter().skip(1) {
+            text += &format!("\n{}:\n", title.replace('`', ""));
+            for entry in entries.iter().filter(|entry| entry.status == Status::Implemented) {
+                text += &format!("  {:18} {}\n", entry.name, entry.help);
+            }
+        }
+        text
+    }
+
     /// Adds a list such as `Output fields`.
     pub fn with(mut self, title: &'static str, entries: impl IntoIterator<Item = Entry>) -> Self {
         self.lists.push((title, entries.into_iter().collect()));

@@ -3,6 +3,7 @@
 mod command;
 #[cfg(test)]
 mod compatibility;
+mod converse;
 pub mod dashed;
 mod error;
 mod help;
@@ -13,6 +14,7 @@ pub mod values;
 pub mod when;
 
 pub use command::{Command, Operands, Part, Setting, Source, Table};
+pub use converse::converse;
 pub use error::{Error, Result, note, print, printable, run, warn};
 pub use help::{Entry, Reference};
 pub use muster_wire::SLURM_VERSION as VERSION;

@@ -64,6 +64,15 @@ pub fn nice(text: &str) -> Result<i32> {
     value.ok_or_else(|| ParseError(format!("{text:?} is not a whole number within {MOST_NICE} of zero")))
 }
 
+/// From 1 up, or `TOP`.
+pub fn priority(text: &str) -> Result<u32> {
+    const TOP: u32 = muster_accounts::TOP_PRIORITY;
+    let value = if text.eq_ignore_ascii_case("top") { Some(TOP) } else { text.parse().ok() };
+    value
+        .filter(|value| (1..=TOP).contains(value))
+        .ok_or_else(|| ParseError(format!("{text:?} is not TOP or a number from 1 to {TOP}")))
+}
+
 /// One of `choices`, in any letter case.
 pub fn keyword<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T> {
     let words = || choices.iter().map(|&(word, _)| word);

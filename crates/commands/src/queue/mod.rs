@@ -2,7 +2,7 @@
 
 pub(crate) mod clock;
 pub(crate) mod document;
-mod format;
+pub(crate) mod format;
 mod listing;
 mod scancel;
 mod scontrol;

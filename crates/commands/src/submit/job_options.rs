@@ -129,7 +129,10 @@ pub static JOB_OPTIONS: &[Opt] = &[
         "srun:SRUN_CONTAINER_ID",
     ]),
     Opt::refused("mcs-label", "there are no security categories: use --exclusive=user").takes("LABEL"),
-    Opt::refused("priority", "a priority cannot be set outright: use --nice").takes("N"),
+    Opt::new("priority", "a priority set by hand, or TOP; for operators", |o, v| {
+        put(&mut o.job.priority, v.read(cli::values::priority)?)
+    })
+    .takes("N"),
     Opt::refused("reboot", "nodes are not rebooted for a job"),
 ];
 

@@ -73,7 +73,28 @@ pub(crate) const KEYS: Table<Config> = &[
     K::words("SchedulerType", Closed, words::SCHEDULER_TYPE),
     K::words("SchedulerParameters", Open, words::SCHEDULER),
     K::words("DependencyParameters", Open, words::DEPENDENCY),
-    K::words("PriorityType", Closed, words::PRIORITY_TYPE),
+    K::words("AccountingStorageEnforce", Closed, priority::ENFORCE),
+    field!("TrackWCKey", accounting.track_wckey),
+    K::words("PriorityType", Closed, priority::TYPE),
+    K::words("PriorityFlags", Closed, priority::FLAGS),
+    set!("PriorityCalcPeriod", priority.calc_period, priority::period)
+        .shown(|it| Some(it.priority.calc_period.to_string())),
+    set!("PriorityDecayHalfLife", priority.half_life, priority::span)
+        .shown(|it| Some(it.priority.half_life.to_string())),
+    set!("PriorityMaxAge", priority.max_age, priority::span)
+        .shown(|it| Some(it.priority.max_age.to_string())),
+    set!("PriorityUsageResetPeriod", priority.reset_period, priority::reset_period)
+        .shown(priority::show_reset_period),
+    field!("PriorityFavorSmall", priority.favor_small),
+    field!("FairShareDampeningFactor", priority.dampening, priority::dampening),
+    field!("PriorityWeightAge", priority.weights.age),
+    field!("PriorityWeightAssoc", priority.weights.association),
+    field!("PriorityWeightFairShare", priority.weights.fair_share),
+    field!("PriorityWeightJobSize", priority.weights.job_size),
+    field!("PriorityWeightPartition", priority.weights.partition),
+    field!("PriorityWeightQOS", priority.weights.qos),
+    K::with("PriorityWeightTRES", |it, text| priority::set_weights(&mut it.priority.weights.tres, text))
+        .shown(|it| priority::show_weights(&it.priority.weights.tres)),
     K::words("TopologyPlugin", Closed, words::TOPOLOGY),
     K::with("DefMemPerCPU", |it, text| memory(&mut it.default_memory, Memory::PerCpu, text))
         .shown(|it| show_per_cpu(it.default_memory)),
@@ -155,21 +176,14 @@ pub(crate) const KEYS: Table<Config> = &[
     set!("KillOnBadExit", launch.kill_on_bad_exit).shown(|it| show_bit(it.launch.kill_on_bad_exit)),
     field!("TmpFS", launch.tmp_fs),
     // Restrictions that cannot be honoured.
-    K::words("AccountingStorageEnforce", Closed, words::ENFORCE).shown(|_| Some("none".into())),
     K::refused("JobSubmitPlugins", "Muster runs no job_submit plugins yet, so their rules would not hold"),
     K::refused("MCSPlugin", "Muster does not keep jobs apart by security label"),
     K::refused("ChosLoc", "Muster does not start jobs under CHOS"),
     // Features that Muster lacks.
     K::missing("PreemptMode", PREEMPTION).shown(|_| Some("OFF".into())),
     K::missing("PreemptType PreemptParameters PreemptExemptTime SchedulerTimeSlice", PREEMPTION),
-    K::missing(
-        "PriorityCalcPeriod PriorityDecayHalfLife PriorityFavorSmall PriorityFlags PriorityMaxAge \
-         PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin PriorityUsageResetPeriod \
-         PriorityWeightAge PriorityWeightAssoc PriorityWeightFairshare PriorityWeightJobSize \
-         PriorityWeightPartition PriorityWeightQOS PriorityWeightTRES FairShareDampeningFactor",
-        PRIORITY,
-    ),
-    K::missing("TrackWCKey", ACCOUNTS),
+    K::missing("PrioritySiteFactorPlugin PrioritySiteFactorParameters", "only scontrol sets a SiteFactor"),
+    K::no_effect("PriorityParameters", "no type of priority takes parameters"),
     K::missing("ResvEpilog ResvOverRun ResvProlog", RESERVATIONS),
     K::missing("BackupController BackupAddr SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg", STANDBY),
     K::missing("NodeFeaturesPlugins", "a node's features are fixed by slurm.conf"),

@@ -7,14 +7,12 @@ pub(crate) mod companions;
 pub(crate) mod history;
 pub(crate) mod node;
 pub(crate) mod partition;
+mod priority;
 mod words;
 
 use crate::Config;
 
 const DROPPED: &str = "Slurm itself has dropped it";
-const ACCOUNTS: &str = "Muster has no accounts, QOS or limits on them yet";
-const PRIORITY: &str =
-    "Muster has no priority factors or fair-share yet, and takes jobs in order of submission";
 const PREEMPTION: &str = "Muster has no preemption yet";
 const RESERVATIONS: &str = "Muster has no advance reservations yet";
 pub(crate) const SHARED_GPUS: &str = "Muster counts mps and shard, and does not tie them to GPUs";

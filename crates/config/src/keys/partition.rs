@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use muster_model::{Memory, Seconds, Text, TimeLimit};
 
-use super::{ACCOUNTS, PREEMPTION, PRIORITY};
+use super::PREEMPTION;
 use crate::report::{Outcome, error};
 use crate::table::{Key, Table, set};
 use crate::value::{Value, amount, limit, memory, number, one_of, time_limit};
@@ -47,6 +47,8 @@ pub(crate) const KEYS: Table<PartitionConfig> = &[
     set!("DenyAccounts", deny_accounts),
     set!("AllowQos", allow_qos, |text| unless_all(text, Value::read)),
     set!("DenyQos", deny_qos),
+    set!("QOS", qos, |text: &str| Value::read(if text == "N/A" { "" } else { text }.to_lowercase().as_str())),
+    K::with("TRESBillingWeights", |it, text| super::priority::set_weights(&mut it.billing_weights, text)),
     set!("AllocNodes", alloc_nodes, |text| unless_all(text, super::node::hosts)),
     set!("RootOnly", root_only),
     set!("DisableRootJobs", disable_root_jobs),
@@ -58,8 +60,6 @@ pub(crate) const KEYS: Table<PartitionConfig> = &[
     set!("Topology", topology, |text| inheritable(text, |name| Ok((name.into(), Arc::default())))),
     K::refused("ReqResv", "Muster has no advance reservations yet, so anyone could run here"),
     K::refused("ExclusiveTopo", "Muster does not keep a switch or block to one job"),
-    K::missing("QOS", ACCOUNTS),
-    K::missing("TRESBillingWeights", PRIORITY),
     K::missing("PreemptMode GraceTime", PREEMPTION),
     K::missing("CpuBind", "the default binding is the cluster's, from TaskPluginParam"),
 ];

@@ -28,7 +28,8 @@ pub(super) const FLAGS: Table<Config> = &[
     flag!("MAX_TRES", priority.flags.max_tres),
     K::with("NO_NORMAL_ALL", |it, _| {
         let flags = &mut it.priority.flags;
-        (flags.raw_association, flags.raw_partition, flags.raw_qos, flags.raw_tres) = (true, true, true, true);
+        (flags.raw_association, flags.raw_partition, flags.raw_qos, flags.raw_tres) =
+            (true, true, true, true);
         Ok(())
     }),
     flag!("NO_NORMAL_ASSOC", priority.flags.raw_association),
@@ -113,7 +114,8 @@ pub(super) fn show_weights(weights: &Option<TresWeights>) -> Option<String> {
 pub(super) fn set_weights(slot: &mut Option<TresWeights>, text: &str) -> Outcome {
     let (mut each, mut unweighed) = (Vec::new(), Vec::new());
     for item in items(text).filter(|item| *item != UNSET) {
-        let (name, weight) = item.split_once('=').ok_or_else(|| error(format!("{item:?} is not TRES=WEIGHT")))?;
+        let (name, weight) =
+            item.split_once('=').ok_or_else(|| error(format!("{item:?} is not TRES=WEIGHT")))?;
         if UNWEIGHABLE.iter().any(|kind| name.to_lowercase().starts_with(kind)) {
             unweighed.push(name);
             continue;

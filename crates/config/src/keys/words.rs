@@ -175,7 +175,12 @@ pub(super) const SCHEDULER: Table<Config> = &[
     set!("max_switch_wait", max_switch_wait, switch_wait).shown(|it| it.max_switch_wait.0.show()),
     set!("kill_invalid_depend", kill_invalid_depend),
     K::given("bf_licenses nohold_on_prolog_fail bf_running_job_reserve disable_user_top"),
-    K::missing("assoc_limit_stop assoc_limit_continue", ACCOUNTS),
+    flag!("enable_user_top", accounting.user_top),
+    K::given("assoc_limit_continue"),
+    K::no_effect(
+        "assoc_limit_stop",
+        "a job that smaller ones keep passing has its limit's room saved for it",
+    ),
     K::missing("bf_allow_magnetic_slot", RESERVATIONS),
     K::missing("preempt_reorder_count preempt_strict_order preempt_youngest_first", PREEMPTION),
     K::missing(
@@ -184,7 +189,7 @@ pub(super) const SCHEDULER: Table<Config> = &[
     ),
     K::missing("default_gbytes", "a size without a unit is always in MiB"),
     K::missing(
-        "allow_zero_lic bf_busy_nodes bf_min_age_reserve bf_min_prio_reserve disable_job_shrink enable_user_top \
+        "allow_zero_lic bf_busy_nodes bf_min_age_reserve bf_min_prio_reserve disable_job_shrink \
          extra_constraints ignore_constraint_validation Ignore_NUMA ignore_prefer_validation max_array_tasks \
          max_script_size max_submit_line_size pack_serial_at_end requeue_delay \
          requeue_setup_env_fail salloc_wait_nodes sbatch_wait_nodes spec_cores_first time_min_as_soft_limit",
@@ -212,11 +217,6 @@ pub(super) const DEPENDENCY: Table<Config> = &[
     flag!("kill_invalid_depend", kill_invalid_depend),
     K::missing("disable_remote_singleton", "Muster has no federations"),
     K::no_effect("max_depend_depth", PLANNING),
-];
-
-pub(super) const PRIORITY_TYPE: Table<Config> = &[
-    K::given("priority/basic").shown(|_| bare(true)),
-    K::missing("priority/multifactor|priority/multifactor2", PRIORITY),
 ];
 
 /// These leave an empty topology of the kind, which topology.conf then fills.
@@ -318,13 +318,4 @@ pub(super) const GATHERING: Table<Config> = &[
         "NoShared|NoShare UsePss DisableGPUAcct NoOverMemoryKill no_file_cache",
         "Muster has one way to measure what a step used",
     ),
-];
-
-pub(super) const ENFORCE: Table<Config> = &[
-    K::given("none|0|no"),
-    K::refused(
-        "all associations|association|assoc|1 limits|limit|2 qos safe wckeys|wckey",
-        "Muster has no accounts, QOS or limits on them yet, so anyone could run anything",
-    ),
-    K::missing("nojobs nosteps", "Muster records every job and step"),
 ];

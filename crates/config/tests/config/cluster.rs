@@ -95,7 +95,6 @@ fn keys_that_do_nothing_are_reported_and_do_not_stop_the_cluster() {
 #[test]
 fn a_restriction_that_is_not_honoured_stops_the_daemons() {
     let restrictions = [
-        "AccountingStorageEnforce=limit",
         "JobSubmitPlugins=lua",
         "JobSubmitPlugins=lua,job_submit/none",
         "MCSPlugin=mcs/user",

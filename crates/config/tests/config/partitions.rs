@@ -59,7 +59,13 @@ fn an_update_goes_through_the_same_keys() {
 fn a_faulty_update_changes_nothing() {
     let mut config = read(MACHINE);
     let before = config.partitions.clone();
-    for fault in [("Nodes", "x"), ("MaxTmie", "5"), ("DefaultTime", "11"), ("ReqResv", "yes"), ("QOS", "q")] {
+    for fault in [
+        ("Nodes", "x"),
+        ("MaxTmie", "5"),
+        ("DefaultTime", "11"),
+        ("ReqResv", "yes"),
+        ("TRESBillingWeights", "q"),
+    ] {
         assert!(update(&mut config, "main", &[("MaxTime", "10"), fault]).is_err(), "{fault:?}");
     }
     assert!(update(&mut config, "other", &[]).is_err());

@@ -1,5 +1,6 @@
 //! The records, and everything that is derived from them. Verbs read it freely and change it by events alone.
 
+mod accounts;
 pub mod alarm;
 mod blobs;
 mod holdings;
@@ -7,11 +8,13 @@ mod index;
 mod interner;
 pub mod nodes;
 mod offers;
+mod turnstile;
 
 use std::sync::Arc;
 
 use foldhash::HashSet;
 use imbl::Vector;
+use muster_accounts::Direction;
 use muster_config::Config;
 use muster_model::{BlobId, Job, JobId, NodeStatus, Shared, Time};
 use muster_plan::place::{Ledger, Machine};
@@ -22,7 +25,8 @@ use self::blobs::Blobs;
 pub use self::blobs::blob_id;
 use self::index::Index;
 pub use self::interner::Interner;
-use self::offers::{Offers, Sources};
+use self::offers::{Entrance, Offers, Sources};
+use self::turnstile::Turnstile;
 use crate::event::{Event, JobEvent};
 use crate::io::{Setup, Write};
 use crate::loader::Restored;
@@ -39,6 +43,7 @@ pub struct State {
     index: Index,
     blobs: Blobs,
     offers: Offers,
+    turnstile: Turnstile,
     planner: Planner,
     nodes: Vector<NodeStatus>,
     clearing: HashSet<usize>,
@@ -54,6 +59,7 @@ impl State {
             index: Index::default(),
             blobs: Blobs::default(),
             offers: Offers::default(),
+            turnstile: Turnstile::new(setup.config.clone(), &records, None),
             clearing: HashSet::default(),
             setup,
             given_setup,
@@ -83,6 +89,8 @@ impl State {
 
     fn rederive(&mut self) {
         self.planner = Planner::new(Arc::new(Machine::new(self.setup.config.clone())));
+        self.turnstile =
+            Turnstile::new(self.setup.config.clone(), &self.records, Some(self.turnstile.ranking()));
         (self.index, self.blobs, self.offers) = Default::default();
         self.derive();
     }
@@ -105,6 +113,7 @@ impl State {
     }
 
     pub fn apply(&mut self, event: &Event, writes: &mut Vec<Write>) {
+        self.count_limits(event, Direction::Out);
         let config = &self.setup.config;
         event
             .jobs()
@@ -120,6 +129,7 @@ impl State {
             // The room that it left in its array's throttle may not have been shared out yet.
             self.offers.touch(job.family());
         }
+        self.count_limits(event, Direction::In);
         self.count_blobs(event, archived.as_ref(), writes);
         writes.extend(archived.map(Write::Archive));
         self.tell_planner(event);
@@ -154,6 +164,7 @@ impl State {
                     self.observe_node(node, |status| status.record = muster_model::NodeRecord::clone(record));
                 }
             }
+            Event::Book(_) => self.adopt_book(),
             Event::Partition(name, change) => self.change_partition(name, change),
             _ => {}
         }
@@ -193,9 +204,10 @@ impl State {
 
     /// The planner, with its queue brought up to date.
     pub fn planner(&mut self) -> &mut Planner {
-        let roster = Roster { jobs: &self.records.jobs, members: &self.index.members };
-        self.offers
-            .refresh(&mut self.planner, &Sources { config: &self.setup.config, roster, index: &self.index });
+        let Self { offers, turnstile, planner, index, .. } = self;
+        let sources = Sources { roster: Roster { jobs: &self.records.jobs, members: &index.members }, index };
+        offers.refresh(&mut Entrance { turnstile, planner }, &sources);
+        turnstile.refresh(planner, &self.records.usage);
         &mut self.planner
     }
 
@@ -235,7 +247,7 @@ impl State {
         if blobs != self.blobs {
             return Err(format!("the blob counts are {:?}, and should be {blobs:?}", self.blobs));
         }
-        Ok(())
+        self.check_limits()
     }
 
     pub fn given_setup(&self) -> &Setup {

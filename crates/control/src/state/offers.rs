@@ -4,12 +4,11 @@
 //! and started in one go never enters it.
 
 use foldhash::HashMap;
-use muster_config::Config;
 use muster_model::{Job, JobId};
 use muster_plan::schedule::Planner;
 
 use super::index::{Index, is_eligible};
-use crate::admission;
+use super::turnstile::Turnstile;
 use crate::roster::Roster;
 
 #[derive(Default)]
@@ -20,9 +19,24 @@ pub struct Offers {
 }
 
 pub struct Sources<'a> {
-    pub config: &'a Config,
     pub roster: Roster<'a>,
     pub index: &'a Index,
+}
+
+/// The way into the planner's queue.
+pub struct Entrance<'a> {
+    pub turnstile: &'a mut Turnstile,
+    pub planner: &'a mut Planner,
+}
+
+impl Entrance<'_> {
+    fn offer(&mut self, job: &Job, copies: u64) -> bool {
+        self.turnstile.offer(self.planner, job, copies)
+    }
+
+    fn withdraw(&mut self, job: JobId) {
+        self.turnstile.withdraw(self.planner, job);
+    }
 }
 
 impl Offers {
@@ -32,13 +46,13 @@ impl Offers {
         }
     }
 
-    pub fn refresh(&mut self, planner: &mut Planner, sources: &Sources<'_>) {
+    pub fn refresh(&mut self, entrance: &mut Entrance<'_>, sources: &Sources<'_>) {
         let mut arrays = Vec::new();
         self.stale.sort_unstable();
         self.stale.dedup();
         for id in self.stale.drain(..) {
             let Some(job) = sources.roster.job(id) else {
-                planner.withdraw(id);
+                entrance.withdraw(id);
                 continue;
             };
             let is_throttled = throttle(sources, job).is_some();
@@ -46,18 +60,18 @@ impl Offers {
                 arrays.push(job.family());
             }
             if !is_eligible(job) {
-                planner.withdraw(job.id);
+                entrance.withdraw(job.id);
             } else if !is_throttled {
-                offer(planner, sources.config, job, job.copies());
+                entrance.offer(job, job.copies());
             }
         }
         arrays.sort_unstable();
         arrays.dedup();
-        arrays.into_iter().for_each(|array| self.share_out(planner, sources, array));
+        arrays.into_iter().for_each(|array| self.share_out(entrance, sources, array));
     }
 
     /// Offers as many of an array's tasks as its throttle leaves room for, and withdraws the rest.
-    fn share_out(&mut self, planner: &mut Planner, sources: &Sources<'_>, array: JobId) {
+    fn share_out(&mut self, entrance: &mut Entrance<'_>, sources: &Sources<'_>, array: JobId) {
         let Some((tally, leader)) = sources.index.arrays.get(&array).zip(sources.roster.job(array)) else {
             return;
         };
@@ -72,12 +86,12 @@ impl Offers {
                 break;
             }
             let copies = job.copies().min(room);
-            if offer(planner, sources.config, job, copies) {
+            if entrance.offer(job, copies) {
                 room -= copies;
                 offered.push(job.id);
             }
         }
-        before.iter().filter(|id| offered.binary_search(id).is_err()).for_each(|&id| planner.withdraw(id));
+        before.iter().filter(|id| offered.binary_search(id).is_err()).for_each(|&id| entrance.withdraw(id));
         if limit.is_some() && tally.pending > 0 {
             self.throttled.insert(array, offered);
         }
@@ -88,19 +102,4 @@ impl Offers {
 fn throttle(sources: &Sources<'_>, job: &Job) -> Option<u32> {
     job.array.as_ref()?;
     sources.roster.job(job.family())?.spec.array.as_ref()?.throttle
-}
-
-/// False if none of its partitions would take it now.
-fn offer(planner: &mut Planner, config: &Config, job: &Job, copies: u64) -> bool {
-    let admit = |name: &_| admission::choice(planner, config, &job.spec, name).ok();
-    let choices = job.spec.partitions.iter().filter_map(admit).collect();
-    let mut waiting = admission::waiting(job, choices);
-    waiting.copies = copies.try_into().unwrap_or(u32::MAX);
-    let is_offered = !waiting.choices.is_empty();
-    if is_offered {
-        planner.enqueue(waiting)
-    } else {
-        planner.withdraw(job.id)
-    }
-    is_offered
 }

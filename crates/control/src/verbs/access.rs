@@ -1,6 +1,6 @@
 //! Who may do what, and use which partition.
 
-use muster_accounts::AdminLevel;
+use muster_accounts::{AdminLevel, Book, INVALID_ACCOUNT, INVALID_QOS};
 use muster_config::PartitionConfig;
 use muster_model::{Identity, Job, JobSpec, Text, Uid};
 use muster_wire::request::{Refusal, headline};
@@ -53,6 +53,7 @@ fn require(is_allowed: bool, rule: &str) -> Result<(), Refusal> {
 
 pub fn check_access(
     setup: &Setup,
+    book: &Book,
     owner: &Identity,
     spec: &JobSpec,
     partition: &PartitionConfig,
@@ -81,20 +82,24 @@ pub fn check_access(
     if partition.alloc_nodes.as_ref().is_some_and(|hosts| !hosts.iter().any(is_here)) {
         return refuse(headline::ACCESS_DENIED, &format!("has AllocNodes, and {host:?} is not among them"));
     }
-    if !is_listed(spec.labels.account.as_ref(), partition.allow_accounts.as_deref(), &partition.deny_accounts)
-    {
-        let headline = "Invalid account or account/partition combination specified";
-        return refuse(headline, "does not take this account: see its AllowAccounts and DenyAccounts");
+    let is_above = |name: &Text| {
+        let is_in = |account: &Text| {
+            name.eq_ignore_ascii_case(account) || book.is_within(account, &name.to_lowercase())
+        };
+        spec.labels.account.as_ref().is_some_and(is_in)
+    };
+    if !is_listed(is_above, partition.allow_accounts.as_deref(), &partition.deny_accounts) {
+        return refuse(INVALID_ACCOUNT, "does not take this account: see its AllowAccounts and DenyAccounts");
     }
-    if !is_listed(spec.labels.qos.as_ref(), partition.allow_qos.as_deref(), &partition.deny_qos) {
-        return refuse("Invalid qos specification", "does not take this QOS: see its AllowQos and DenyQos");
+    let is_own = |name: &Text| spec.labels.qos.as_ref().is_some_and(|qos| name.eq_ignore_ascii_case(qos));
+    if !is_listed(is_own, partition.allow_qos.as_deref(), &partition.deny_qos) {
+        return refuse(INVALID_QOS, "does not take this QOS: see its AllowQos and DenyQos");
     }
     Ok(())
 }
 
 /// Where there is a list of the allowed, the list of the denied is not looked at.
-fn is_listed(label: Option<&Text>, allowed: Option<&[Text]>, denied: &[Text]) -> bool {
-    let is_in =
-        |names: &[Text]| label.is_some_and(|label| names.iter().any(|name| name.eq_ignore_ascii_case(label)));
+fn is_listed(is_meant: impl Fn(&Text) -> bool, allowed: Option<&[Text]>, denied: &[Text]) -> bool {
+    let is_in = |names: &[Text]| names.iter().any(&is_meant);
     allowed.map_or_else(|| !is_in(denied), is_in)
 }

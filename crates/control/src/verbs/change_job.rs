@@ -1,6 +1,6 @@
 //! `scontrol hold`, `release`, `requeue`, `suspend` and `resume`.
 
-use muster_model::{Hold, Identity, Job, JobKind, Outcome, StepId};
+use muster_model::{Hold, Identity, Job, JobId, JobKind, JobSpec, Outcome, StepId};
 use muster_wire::link::Order;
 use muster_wire::request::{JobAction, Refusal, Reply, Selection, headline};
 
@@ -49,18 +49,24 @@ impl Core {
             return Err(Refusal::because(headline::ACCESS_DENIED, "an admin has held this job"));
         }
         if job.hold.is_some() {
-            self.set_hold(pick, None);
+            let id = self.set_hold(pick, None);
+            // As in Slurm, this is the way back from a priority that was set by hand.
+            if job.spec.priority.is_some() && self.is_operator(caller) {
+                let spec = JobSpec { priority: None, ..JobSpec::clone(&job.spec) };
+                self.emit_for(id, JobEvent::Respecified(spec.into()));
+            }
         }
         Ok(())
     }
 
-    fn set_hold(&mut self, pick: &Pick, hold: Option<Hold>) {
+    fn set_hold(&mut self, pick: &Pick, hold: Option<Hold>) -> JobId {
         let id = self.isolate(pick.id, pick.tasks.as_ref());
         self.emit_for(id, JobEvent::Held(hold));
         if let Some(job) = self.job(id) {
             self.free_singleton(&job);
         }
         self.gate(id);
+        id
     }
 
     fn requeue(&mut self, caller: &Identity, job: &Job, hold: bool, special: bool) -> Result<(), Refusal> {
@@ -75,7 +81,7 @@ impl Core {
             return Err(Refusal::new(headline::JOB_PENDING));
         }
         let whole = Pick { id: job.id, tasks: None, step: None };
-        if special && (job.hold != Some(Hold::Admin) || self.is_admin(caller)) {
+        if special && (job.hold != Some(Hold::Admin) || self.is_operator(caller)) {
             self.set_hold(&whole, Some(Hold::SpecialExit));
         } else if hold {
             self.hold(caller, job, &whole, false)?;

@@ -8,6 +8,7 @@ use muster_wire::request::{
 pub const MOST_ARRAY_TASKS: u64 = 10_000_000;
 const MOST_CONDITIONS: u64 = 100_000;
 const MOST_PARTITIONS: usize = 1000;
+const MOST_TOPPED: usize = 100;
 const MOST_NAME_BYTES: usize = 1024;
 /// All of a job's description but its script and environment, which the controller keeps in memory.
 const MOST_SPEC_BYTES: usize = 4 << 20;
@@ -26,6 +27,10 @@ pub fn check_form(request: &Request) -> Result<(), Refusal> {
             at_most("The step's environment and arguments", step.tasks.len(), MOST_ENVIRONMENT_BYTES)?;
             check_reference(&step.job)
         }
+        Request::Top(jobs) if jobs.len() > MOST_TOPPED => {
+            Err(Refusal::new(format!("scontrol top may name {MOST_TOPPED} jobs")))
+        }
+        Request::Top(jobs) => jobs.iter().try_for_each(check_reference),
         Request::Cancel(cancellation) => cancellation.selection.jobs.iter().try_for_each(check_reference),
         Request::ChangeJobs(selection, action) => {
             selection.jobs.iter().try_for_each(check_reference)?;

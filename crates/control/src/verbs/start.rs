@@ -14,22 +14,24 @@ impl Core {
         for _ in 0..SLICE {
             let now = self.now;
             match self.state.planner().advance(now) {
-                Progress::Start(start) => self.start(start),
+                Progress::Start(start) if self.state.clear_to_start(&start) => self.start(start),
+                Progress::Start(_) => {}
                 Progress::More | Progress::Preempt(_) | Progress::Resume(_) => break,
+                Progress::Settled { .. } if self.state.review_limits() => {}
                 Progress::Settled { wake } => return Pace::Idle(wake),
             }
         }
         Pace::Busy
     }
 
-    fn start(&mut self, Start { job, partition, allocation, time_limit, backfilled, .. }: Start) {
+    fn start(&mut self, start: Start) {
+        let charge = self.state.charge(&start);
+        let Start { job, partition, allocation, time_limit, backfilled, .. } = start;
         self.tally.backfilled += u64::from(backfilled);
         let first_task = self.state.job(job).and_then(|job| job.array.as_ref()?.tasks.first());
         let id = self.isolate(job, first_task.map(|task| [task].into_iter().collect()).as_ref());
         let has_prolog = !self.state.config().hooks.prolog_slurmctld.is_empty();
         let configuring = has_prolog || !allocation.node_names().all(|node| self.is_powered(node));
-        let priority = self.state.job(id).map_or(0, |job| crate::admission::priority(job));
-        let charge = muster_model::Charge { priority, ..Default::default() };
         let allocation = allocation.into();
         self.emit_for(
             id,

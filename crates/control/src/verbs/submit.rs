@@ -41,7 +41,9 @@ impl Core {
             return Ok(self.submitted(job.id, Vec::new()));
         }
         self.check_room(&spec)?;
-        let Admitted { warnings, .. } = self.admit(&owner, &mut spec)?;
+        let warning = self.label(&owner, &owner, &mut spec)?;
+        let Admitted { mut warnings, .. } = self.admit(&owner, &mut spec, None)?;
+        warnings.extend(warning);
         spec.dependency = self.resolve_dependency(spec.dependency.as_deref(), past)?;
         let mut job = self.new_job(owner, request, spec)?;
         job.hold = hold.then_some(Hold::User);
@@ -67,26 +69,33 @@ impl Core {
         mut spec: JobSpec,
     ) -> Verdict {
         self.check_room(&spec)?;
-        let Admitted { choices, .. } = self.admit(&owner, &mut spec)?;
+        self.label(&owner, &owner, &mut spec)?;
+        let Admitted { choices, .. } = self.admit(&owner, &mut spec, None)?;
         let begin = spec.begin.filter(|&begin| begin > self.now);
-        let waiting = admission::waiting(&self.new_job(owner, request, spec)?, choices);
+        let job = self.new_job(owner, request, spec)?;
+        let waiting = self.state.waiting(&job, choices);
         self.read(ticket, |snapshot| Reading::Estimate(snapshot, Box::new(waiting), begin))
     }
 
     /// Fills in the default partition, drops those that the owner may not use, and tries the rest.
-    pub(crate) fn admit(&mut self, owner: &Identity, spec: &mut JobSpec) -> Result<Admitted, Refusal> {
+    /// `earlier` is the job as it is, if this is a change to it.
+    pub(crate) fn admit(
+        &mut self,
+        owner: &Identity,
+        spec: &mut JobSpec,
+        earlier: Option<&Job>,
+    ) -> Result<Admitted, Refusal> {
         self.check_times(spec)?;
         if let Some(name) = &spec.labels.reservation {
             let detail = format!("there is no reservation {name:?}: this cluster has none");
             return Err(Refusal::because("Requested reservation is invalid", detail));
         }
-        let config = self.state.config().clone();
-        let policy = config.enforce_part_limits.unwrap_or(EnforcePartLimits::Any);
+        let policy = self.state.config().enforce_part_limits.unwrap_or(EnforcePartLimits::Any);
         let mut refusals = self.keep_permitted_partitions(owner, spec)?;
         let mut choices = SmallVec::new();
         let mut only_waits = false;
         for name in &spec.partitions {
-            match admission::choice(self.state.planner(), &config, spec, name) {
+            match self.choice(owner, spec, name, earlier) {
                 Ok(choice) => choices.push(choice),
                 Err(refusal) => {
                     only_waits |= policy == EnforcePartLimits::No && admission::is_partition_limit(&refusal);
@@ -116,7 +125,13 @@ impl Core {
         let mut refusals = Vec::new();
         for name in std::mem::take(&mut spec.partitions) {
             let name = config.open_alternate(&name).map_or(name, |alternate| alternate.name.clone());
-            match check_access(self.state.setup(), owner, spec, admission::find_partition(config, &name)?) {
+            match check_access(
+                self.state.setup(),
+                &self.records().book,
+                owner,
+                spec,
+                admission::find_partition(config, &name)?,
+            ) {
                 Ok(()) if spec.partitions.contains(&name) => {}
                 Ok(()) => spec.partitions.push(name),
                 Err(refusal) => refusals.push(refusal),
@@ -165,18 +180,8 @@ impl Core {
         }
     }
 
-    pub(crate) fn check_nice(&self, caller: &Identity, nice: i32) -> Result<(), Refusal> {
-        if nice < 0 && !self.is_admin(caller) {
-            return Err(Refusal::because(
-                headline::ACCESS_DENIED,
-                "only root and SlurmUser may set a negative nice",
-            ));
-        }
-        Ok(())
-    }
-
     fn new_job(&self, owner: Shared<Identity>, request: RequestId, spec: JobSpec) -> Result<Job, Refusal> {
-        self.check_nice(&owner, spec.nice)?;
+        self.check_rank(&owner, &spec)?;
         let id = self.next_id()?;
         let array = spec.array.as_ref().map(|array| ArrayPart { array: id, tasks: array.tasks.clone() });
         Ok(Job { array, unmet: all_open(&spec), ..Job::new(id, owner, spec.into(), request, self.now) })

@@ -28,14 +28,17 @@ impl Core {
         }
         check_spec(&spec)?;
         let new_limit = spec.time_limit.filter(|_| changes.iter().any(is_time_limit));
-        if new_limit.is_some_and(|limit| limit > self.time_limit_of(job)) && !self.is_admin(caller) {
+        if new_limit.is_some_and(|limit| limit > self.time_limit_of(job)) && !self.is_operator(caller) {
             return Err(Refusal::because(
                 headline::ACCESS_DENIED,
-                "only root and SlurmUser may raise a time limit",
+                "only root, SlurmUser, administrators and operators may raise a time limit",
             ));
         }
+        if changes.iter().any(is_label) {
+            self.label(caller, &job.owner, &mut spec)?;
+        }
         if job.is_pending() && changes.iter().any(bears_on_admission) {
-            self.admit(&job.owner, &mut spec)?;
+            self.admit(&job.owner, &mut spec, Some(job))?;
         }
         let id = self.isolate(job.id, pick.tasks.as_ref());
         self.respecify(id, spec, changes, past);
@@ -49,7 +52,8 @@ impl Core {
 
     fn check_allowed(&self, caller: &Identity, job: &Job, change: &JobChange) -> Result<(), Refusal> {
         match change {
-            JobChange::Nice(nice) => self.check_nice(caller, *nice),
+            &JobChange::Nice(nice) => self.check_rank(caller, &JobSpec { nice, ..JobSpec::default() }),
+            JobChange::Priority(_) | JobChange::SiteFactor(_) => self.require_operator(caller),
             JobChange::AdminComment(_) => self.require_admin(caller),
             JobChange::EndTime(_) if job.active_run().is_none() => Err(Refusal::new("Job is not running")),
             JobChange::ArrayThrottle(_) if job.array.is_none() => {
@@ -90,6 +94,8 @@ impl Core {
             JobChange::TimeMin(least) => spec.time_min = least,
             JobChange::Partitions(partitions) => spec.partitions = partitions,
             JobChange::Nice(nice) => spec.nice = nice,
+            JobChange::Priority(priority) => (spec.priority, spec.nice) = (Some(priority), 0),
+            JobChange::SiteFactor(factor) => spec.site_factor = Some(factor),
             JobChange::Begin(begin) => spec.begin = begin,
             JobChange::Deadline(deadline) => spec.deadline = deadline,
             JobChange::Dependency(dependency) => {
@@ -123,6 +129,7 @@ impl Core {
         for change in changes {
             match change {
                 JobChange::Dependency(_) => self.emit_for(id, JobEvent::Unmet(unmet.clone())),
+                JobChange::Priority(_) => self.emit_for(id, JobEvent::Held(None)),
                 JobChange::ArrayThrottle(throttle) => self.throttle_array(id, *throttle),
                 _ => {}
             }
@@ -198,6 +205,10 @@ fn shifted(limit: TimeLimit, seconds: i64) -> Result<TimeLimit, Refusal> {
     total.filter(|&total| total > 0).map(|total| TimeLimit::Finite(Seconds(total))).ok_or_else(refusal)
 }
 
+fn is_label(change: &JobChange) -> bool {
+    matches!(change, JobChange::Account(_) | JobChange::Qos(_) | JobChange::Wckey(_))
+}
+
 fn is_time_limit(change: &JobChange) -> bool {
     matches!(change, JobChange::TimeLimit(_) | JobChange::TimeLimitBy(_) | JobChange::EndTime(_))
 }
@@ -209,6 +220,8 @@ fn bears_on_admission(change: &JobChange) -> bool {
         change,
         Name(_)
             | Comment(_)
+            | JobChange::Priority(_)
+            | JobChange::SiteFactor(_)
             | JobChange::AdminComment(_)
             | JobChange::Extra(_)
             | Nice(_)

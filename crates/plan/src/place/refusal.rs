@@ -119,8 +119,12 @@ pub(super) fn check_licenses(
 }
 
 /// `nodes.min` has been raised to the partition's MinNodes.
-pub(super) fn check_node_counts(partition: &PartitionConfig, nodes: NodeRange) -> Result<(), Unfit> {
-    let (asked, limit) = match partition.max_nodes {
+pub(super) fn check_node_counts(
+    partition: &PartitionConfig,
+    most: Option<u32>,
+    nodes: NodeRange,
+) -> Result<(), Unfit> {
+    let (asked, limit) = match most {
         _ if nodes.max < nodes.min => (nodes.max, format!("MinNodes={}", partition.min_nodes)),
         Some(most) if nodes.min > most => (nodes.min, format!("MaxNodes={most}")),
         _ if nodes.min as usize > partition.nodes.len() => (nodes.min, partition.nodes.len().to_string()),

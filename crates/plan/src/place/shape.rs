@@ -300,14 +300,16 @@ fn goal(
 ) -> Result<Goal, Unfit> {
     let (partition, totals) = (machine.partition(id), ask.totals());
     let listed = if ask.requires_listed() { ask.listed.len() as u32 } else { ask.most_nodes() };
-    let min = ask.nodes.map_or(1, |nodes| nodes.min).max(partition.min_nodes);
+    let fewest = if resources.under_min_nodes { 0 } else { partition.min_nodes };
+    let most = partition.max_nodes.filter(|_| !resources.over_max_nodes);
+    let min = ask.nodes.map_or(1, |nodes| nodes.min).max(fewest);
     // A list to choose from sets the count only where nothing else does.
     let min = if ask.requires_listed() || ask.nodes.is_none() { min.max(listed) } else { min };
     let min = if ask.nodes.is_none() { min.max(ask.most_nodes().min(counted_nodes)) } else { min };
     let open = ask.nodes.is_some() || totals != Measures::default();
     let max = if open { ask.most_nodes() } else { min };
-    refusal::check_node_counts(partition, NodeRange { min, max })?;
-    let max = max.min(partition.max_nodes.unwrap_or(u32::MAX)).min(partition.nodes.len() as u32);
+    refusal::check_node_counts(partition, most, NodeRange { min, max })?;
+    let max = max.min(most.unwrap_or(u32::MAX)).min(partition.nodes.len() as u32);
     let greedy = resources.spread || (ask.nodes.is_some() && !resources.use_min_nodes);
     Ok(Goal { min, want: if greedy { max } else { min }, max, totals })
 }

@@ -113,6 +113,7 @@ const fn progress<'a>() -> &'a [JobField<'a>] {
         JobField::new("BatchHost", "EXEC_HOST", "node that runs its script", |r| r.batch_host().into()).letter('B').or("n/a"),
         JobField::new("Dependency", "DEPENDENCY", "what it still waits for", |r| r.dependency().into()).letter('E'),
         JobField::new("Priority", "PRIORITY", "priority, from 0 to 1", priority_share).letter('p').sorted_by(priority),
+        JobField::new("AssocID", "ASSOC_ID", "its association's number", |r| r.view().snapshot.association(r.job).unwrap_or(0).into()),
         JobField::new("PriorityLong", "PRIORITY", "priority", priority).letter('Q'),
         JobField::new("Nice", "NICE", "how far its priority was lowered", |r| r.job.spec.nice.into()).letter('y'),
         JobField::new("SubmitTime", "SUBMIT_TIME", "when it was submitted", |r| r.job.submitted.into()).letter('V'),
@@ -150,7 +151,6 @@ const fn files<'a>() -> &'a [JobField<'a>] {
 const fn unused<'a>() -> &'a [JobField<'a>] {
     const {
         &[
-            JobField::unused("AssocID", "ASSOC_ID", "0"),
             JobField::unused("BoardsPerNode", "BOARDS_PER_NODE", "0"),
             JobField::unused("BurstBuffer", "BURST_BUFFER", "(null)"),
             JobField::unused("BurstBufferState", "BURST_BUFFER_STATE", "(null)"),

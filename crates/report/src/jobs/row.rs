@@ -13,7 +13,7 @@ use muster_model::{
 };
 use muster_wire::query::JobFilter;
 
-use crate::tres::{self, Tres};
+use crate::tres;
 use crate::value::Value;
 use crate::view::View;
 
@@ -386,6 +386,14 @@ impl<'a> JobRow<'a> {
         file_name(&sparing_steps(pattern), &Job { array, ..self.job.clone() }, FileContext::batch(None))
     }
 
+    pub fn asked_tres(&self) -> Value<'static> {
+        Some(self.view().snapshot.asked(self.job).to_string()).filter(|text| !text.is_empty()).into()
+    }
+
+    pub fn allocated_tres(&self) -> Option<Value<'static>> {
+        self.job.run.as_ref().map(|run| run.tres().to_string().into())
+    }
+
     /// What it has on each node. Neighbours with the same share a line.
     pub fn share_lines(&self) -> Option<Vec<String>> {
         let alike =
@@ -410,10 +418,4 @@ fn sparing_steps(pattern: &[u8]) -> Vec<u8> {
         spared.push(byte);
     }
     spared
-}
-
-impl Sizes {
-    pub fn tres(self) -> Value<'static> {
-        Tres { cpus: self.cpus.into(), memory: self.memory, nodes: self.nodes.into(), billed: true }.into()
-    }
 }

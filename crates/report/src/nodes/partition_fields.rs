@@ -6,13 +6,12 @@ use muster_model::{Memory, Text, TimeLimit, hostlist};
 use super::NodeRow;
 use super::fields::NodeField;
 use crate::field::Splits::ByPartition;
-use crate::tres::Tres;
 use crate::value::{Value, joined};
 
 pub const RECORD: &str = "\
 PartitionName={PartitionName}
    AllowGroups={Groups?ALL} [AllowAccounts={AllowAccounts}][DenyAccounts={DenyAccounts}] [AllowQos={AllowQos}][DenyQos={DenyQos}]
-   AllocNodes={AllocNodes?ALL}[ Alternate={Alternate}] Default={Default} QoS=N/A
+   AllocNodes={AllocNodes?ALL}[ Alternate={Alternate}] Default={Default} QoS={QOS?N/A}
    DefaultTime={DefaultTime?NONE} DisableRootJobs={DisableRootJobs} ExclusiveUser={ExclusiveUser} ExclusiveTopo=NO GraceTime=0 Hidden={Hidden}
    MaxNodes={MaxNodes} MaxTime={Time} MinNodes={MinNodes} LLN={LLN} MaxCPUsPerNode={MaxCPUsPerNode} MaxCPUsPerSocket={MaxCPUsPerSocket}
    Nodes={AllNodes}
@@ -22,6 +21,7 @@ PartitionName={PartitionName}
    JobDefaults={JobDefaults}
    [DefMemPerCPU={DefMemPerCPU}][DefMemPerNode={DefMemPerNode}] [MaxMemPerCPU={MaxMemPerCPU}][MaxMemPerNode={MaxMemPerNode}]
    TRES={TRES}[
+   TRESBillingWeights={TRESBillingWeights}][
    ResumeTimeout={ResumeTimeout} SuspendTimeout={SuspendTimeout} SuspendTime={SuspendTime} PowerDownOnIdle={PowerDownOnIdle}]";
 
 /// A field of the row's partition, which is `$p` in `$value`.
@@ -52,7 +52,7 @@ pub const fn fields<'a>() -> &'a [NodeField<'a>] {
         field!("AllNodes", "all its nodes", |p| (!p.nodes.is_empty()).then_some(&p.nodes_text)),
         field!("TotalNodes", "how many those are", |p| p.nodes.len()),
         field!("TotalCPUs", "their CPUs", |p, row| whole(row, p).each().map(|node| u64::from(node.hardware.cpus)).sum::<u64>()),
-        field!("TRES", "what they have", |p, row| Tres { nodes: p.nodes.len() as u64, ..whole(row, p).configured() }),
+        field!("TRES", "what they have", |p, row| row.view.snapshot.policy().capacity(row.view.config.partition_index(&p.name)).to_string()),
 
         field!("Time", "TIMELIMIT", "longest time limit", |p| p.max_time).letter('l'),
         field!("DefaultTime", "DEFAULTTIME", "limit of a job that gives none", |p| p.default_time).letter('L').or("n/a"),
@@ -71,6 +71,8 @@ pub const fn fields<'a>() -> &'a [NodeField<'a>] {
         field!("Groups", "GROUPS", "groups that may use it", |p| p.allow_groups.as_ref().map(joined)).letter('g').or("all"),
         field!("AllowAccounts", "accounts that may", |p| allowed(&p.allow_accounts, &p.deny_accounts)),
         field!("DenyAccounts", "accounts that may not", |p| denied(&p.allow_accounts, &p.deny_accounts)),
+        field!("QOS", "the QOS whose limits hold for all its jobs", |p| &p.qos),
+        field!("TRESBillingWeights", "what each resource costs", |p| p.billing_weights.as_ref().map(|it| &it.text)),
         field!("AllowQos", "QOS that may", |p| allowed(&p.allow_qos, &p.deny_qos)),
         field!("DenyQos", "QOS that may not", |p| denied(&p.allow_qos, &p.deny_qos)),
         field!("AllocNodes", "ALLOCNODES", "hosts that may submit", |p| submit_hosts(p)).letter('S').or("all"),

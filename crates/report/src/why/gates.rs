@@ -27,6 +27,12 @@ impl Story<'_> {
         }
         match self.view.snapshot.reason(self.job) {
             _ if self.job.eligible.is_none() => {}
+            Reason::Limit(standing) => self.limit(&standing),
+            Reason::InvalidAccount => self.lapse("Account"),
+            Reason::InvalidQOS => self.lapse("QOS"),
+            Reason::Priority if self.view.snapshot.outlook.waiting(self.job.id).is_none() => {
+                self.behind_its_like()
+            }
             Reason::JobArrayTaskLimit => self.throttle(),
             Reason::PartitionDown | Reason::PartitionInactive => self.closed_partitions(),
             _ => self.queueing(),

@@ -3,6 +3,7 @@
 mod ending;
 mod faults;
 mod gates;
+mod limits;
 mod queueing;
 
 use std::fmt::Display;

@@ -84,6 +84,10 @@ pub enum JobChange {
     Output(#[n(0)] Option<Bytes>),
     #[n(36)]
     Error(#[n(0)] Option<Bytes>),
+    #[n(40)]
+    Priority(#[n(0)] u32),
+    #[n(41)]
+    SiteFactor(#[n(0)] i32),
     #[n(50)]
     AdminComment(#[n(0)] Option<Text>),
     #[n(51)]

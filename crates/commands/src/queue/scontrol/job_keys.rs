@@ -24,6 +24,8 @@ static KEYS: &[(&[&str], &str, Reader)] = &[
     (&["Comment"], "any text", |v| Ok(Comment(text(v)))),
     (&["Partition"], "one partition or several", |v| values::list(v).map(Partitions)),
     (&["Nice"], "how far to lower the priority", |v| values::nice(v).map(Nice)),
+    (&["Priority"], "a priority set by hand; 0 holds the job", |v| values::priority(v).map(Priority)),
+    (&["SiteFactor"], "what an operator adds to the priority", |v| values::nice(v).map(SiteFactor)),
     (&["StartTime", "EligibleTime"], "the earliest start", |v| optional(v, when::moment).map(Begin)),
     (&["Dependency"], "what to wait for", |v| {
         let dependency: Dependency = v.parse()?;
@@ -82,17 +84,16 @@ static REFUSED: &[(&[&str], &str)] = &[
     (&["Clusters", "ClusterFeatures"], crate::queue::NO_FEDERATION),
     (&["CoreSpec", "ThreadSpec"], "only CoreSpecCount in slurm.conf sets cores aside"),
     (&["DelayBoot", "Reboot"], "nodes are not rebooted for a job"),
-    (&["ReservationName", "ResetAccrueTime", "SiteFactor"], super::NOT_BUILT),
+    (&["ReservationName"], super::NOT_BUILT),
+    (&["ResetAccrueTime"], "hold and release the job instead"),
 ];
-
-const PRIORITY_HELP: &str = "0 holds the job; for any other order, change Nice";
 
 pub fn entries() -> impl Iterator<Item = Entry> {
     let each =
         |names: &'static [&str], status, help| names.iter().map(move |&name| Entry::new(name, status, help));
     let built = KEYS.iter().flat_map(move |&(names, help, _)| each(names, Status::Implemented, help));
     let refused = REFUSED.iter().flat_map(move |&(names, reason)| each(names, Status::Refused, reason));
-    built.chain(each(&["Priority"], Status::Implemented, PRIORITY_HELP)).chain(refused)
+    built.chain(refused)
 }
 
 pub fn edit((written, value): Pair) -> Result<Edit> {
@@ -100,13 +101,12 @@ pub fn edit((written, value): Pair) -> Result<Edit> {
     let sign = &written[key.len()..];
     let is = |names: &[&str]| names.iter().any(|name| abbreviates(key, name, 3));
     match KEYS.iter().find(|(names, ..)| is(names)) {
+        Some((["Priority"], ..)) if value == "0" => Ok(Edit::Hold),
         Some((names, _, read)) if sign.is_empty() || names[0] == "TimeLimit" => {
             let invalid = |cause| Error::new(format!("Invalid {} value", names[0])).because(cause);
             read(&format!("{sign}{value}")).map(Edit::Change).map_err(invalid)
         }
         Some(_) => Err(unsupported(written, value).because("only TimeLimit takes += and -=")),
-        None if is(&["Priority"]) && value == "0" => Ok(Edit::Hold),
-        None if is(&["Priority"]) => Err(unsupported(written, value).because(PRIORITY_HELP)),
         None => Err(match REFUSED.iter().find(|(names, _)| is(names)) {
             Some((_, reason)) => unsupported(written, value).because(reason),
             None => suggesting(unsupported(written, value), key, KEYS.iter().map(|(names, ..)| names[0])),

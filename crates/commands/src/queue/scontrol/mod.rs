@@ -9,7 +9,6 @@ mod show;
 mod update;
 
 use std::ffi::OsString;
-use std::io;
 use std::process::ExitCode;
 
 use muster_model::Text;
@@ -123,6 +122,9 @@ static VERBS: &[Keyword] = &[
         jobs::act(s, "resume", jobs, JobAction::Resume)
     }),
     Keyword::new("write", 2, "batch_script JOB [FILE|-]: save a job's script", jobs::write),
+    Keyword::new("top", 3, "JOBS: put them first among their owner's like jobs", |s, words| {
+        s.change(Request::Top(jobs::named_jobs(&words.join(","))?), "top")
+    }),
     Keyword::new("wait_job", 2, "JOB: succeed if its nodes are ready", jobs::wait_job),
     Keyword::new("completing", 2, "list jobs whose processes are still being ended", jobs::completing),
     Keyword::new("power", 2, "up|down [asap|force] NODES: run ResumeProgram or SuspendProgram", nodes::power),
@@ -160,8 +162,7 @@ static VERBS: &[Keyword] = &[
     Keyword::refused("setdebugflags", ONE_LOG),
     Keyword::refused("schedloglevel", ONE_LOG),
     Keyword::refused("errnumstr", "errors have no numbers"),
-    Keyword::refused("top", "change Nice= with scontrol update"),
-    Keyword::refused("fsdampeningfactor", NOT_BUILT),
+    Keyword::refused("fsdampeningfactor", "set FairShareDampeningFactor and run scontrol reconfigure"),
     Keyword::refused("listjobs", NOT_BUILT),
     Keyword::refused("listpids", NOT_BUILT),
     Keyword::refused("liststeps", NOT_BUILT),
@@ -180,7 +181,7 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
         confirm_cluster(&mut session.client, &session.clusters)?;
         match words[..] {
             _ if session.help => cli::print(help())?,
-            [] => return session.converse(),
+            [] => return cli::converse(COMMAND.name, |words| session.run(words)),
             _ => session.run(&words)?,
         }
         Ok(ExitCode::SUCCESS)
@@ -196,14 +197,7 @@ pub fn reference() -> Reference {
 }
 
 fn help() -> String {
-    let mut text = COMMAND.help();
-    for (title, entries) in reference().lists.iter().skip(1) {
-        text += &format!("\n{}:\n", title.replace('`', ""));
-        for entry in entries.iter().filter(|entry| entry.status == Status::Implemented) {
-            text += &format!("  {:18} {}\n", entry.name, entry.help);
-        }
-    }
-    text
+    COMMAND.help() + &reference().help()
 }
 
 impl Keyword {
@@ -264,28 +258,6 @@ impl Session {
         find(VERBS, verb, || format!("invalid keyword: {verb}"))?.run(self, rest)
     }
 
-    /// Runs each line of standard input. The status tells whether any failed.
-    fn converse(&mut self) -> Result<ExitCode> {
-        let (mut status, mut last) = (0, String::new());
-        loop {
-            cli::print("scontrol: ")?;
-            let Some(line) = io::stdin().lines().next().transpose()? else { break };
-            if line.trim() != "!!" {
-                last = line;
-            }
-            let words = split_words(&last);
-            match self.run(&words.iter().map(String::as_str).collect::<Vec<_>>()) {
-                Ok(()) => {}
-                Err(error) if error.status() == 0 && error.is_silent() => return Ok(status.into()),
-                Err(error) => {
-                    error.report(COMMAND.name);
-                    status = status.max(error.status());
-                }
-            }
-        }
-        cli::print("\n").map(|()| status.into())
-    }
-
     fn ping(&mut self) -> Result {
         let began = std::time::Instant::now();
         let (host, failure) = match self.client.call_once(Request::Ping) {
@@ -325,21 +297,6 @@ fn report(failures: Vec<Failure>, describe: impl Fn(Failure) -> Error) -> Result
     outcome
 }
 
-/// Splits at blanks that are outside quotes, and drops the quotes.
-fn split_words(line: &str) -> Vec<String> {
-    let (mut words, mut quote) = (vec![String::new()], None);
-    for c in line.chars() {
-        match (quote, c) {
-            (None, '"' | '\'') => quote = Some(c),
-            (Some(open), _) if open == c => quote = None,
-            (None, _) if c.is_whitespace() => words.push(String::new()),
-            _ => words.last_mut().into_iter().for_each(|word| word.push(c)),
-        }
-    }
-    words.retain(|word| !word.is_empty());
-    words
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -352,13 +309,5 @@ mod tests {
                 assert_eq!(found.name, keyword.name);
             }
         }
-    }
-
-    #[test]
-    fn quotes_keep_blanks_in_a_word() {
-        assert_eq!(
-            split_words("update  node=a reason='bad \"fan\"'\r"),
-            ["update", "node=a", "reason=bad \"fan\""]
-        );
     }
 }

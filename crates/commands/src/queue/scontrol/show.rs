@@ -6,7 +6,7 @@ use muster_model::{JobRef, JobState, Text, hostlist};
 use muster_wire::query::{Answer, Form, JobFilter, NodeFilter, Query};
 use muster_wire::request::{Selection, headline};
 
-use super::{COMMAND, Keyword, NOT_BUILT, Session, at_most, daemons, find, too_few};
+use super::{COMMAND, Keyword, Session, at_most, daemons, find, too_few};
 use crate::cli::{self, Error, Result};
 use crate::queue::ask;
 use crate::queue::clock::Clock;
@@ -43,7 +43,16 @@ pub static KINDS: &[Keyword] = &[
     Keyword::new("hostlist", 5, "NAMES|FILE|-: the names as a host list", |_, names| fold(names, false)),
     Keyword::new("hostlistsorted", 9, "NAMES|FILE|-: the same, sorted", |_, names| fold(names, true)),
     Keyword::new("aliases", 3, "[HOST]: the nodes of that host, or of this one", daemons::aliases),
-    Keyword::refused("assoc_mgr", NOT_BUILT),
+    Keyword::new(
+        "assoc_mgr",
+        2,
+        "[users=|accounts=|qos=|flags=...]: limits, and what is in use",
+        |s, words| {
+            let query =
+                muster_wire::accounts::AccountsQuery::Levels(words.iter().copied().map(Text::from).collect());
+            s.print_text(Query::Accounts(query), "slurm_load_assoc_mgr_info error")
+        },
+    ),
     Keyword::new("daemons", 1, "which daemons should run on this host", daemons::daemons),
     Keyword::refused("slurmd", "use scontrol show node"),
     Keyword::new("federation", 3, "nothing, since a cluster stands alone", |_, _| Ok(())),
@@ -62,7 +71,7 @@ pub fn show(session: &mut Session, words: &[&str]) -> Result {
     let [first, rest @ ..] = words else { return Err(too_few("show")) };
     let (kind, name) = first.split_once('=').map_or((*first, None), |(kind, name)| (kind, Some(name)));
     let names: Vec<&str> = name.into_iter().chain(rest.iter().copied()).collect();
-    at_most(1, "show", &names)?;
+    at_most(if super::abbreviates(kind, "assoc_mgr", 2) { 4 } else { 1 }, "show", &names)?;
     find(KINDS, kind, || format!("invalid entity:{kind} for keyword:show"))?.run(session, &names)
 }
 
