@@ -161,6 +161,7 @@ impl Storm {
     fn calm(&mut self) -> Outcome {
         self.world.setup.config = self.site.config(&Edits::default())?;
         let world = &mut self.world;
+        world.settle()?;
         for index in 0..world.nodes.len() {
             if world.nodes[index].mend() {
                 world.reboot(&world.nodes[index].name.clone());
@@ -193,6 +194,9 @@ fn repeat_messages(world: &mut World, node: usize) {
 
 /// Nobody touches a node that Muster took out: it has to come back by itself.
 fn undo_what_people_did(world: &mut World) -> Outcome {
+    let snapshot = world.snapshot();
+    // It was accepted under another slurm.conf, or an admin extended it past MaxTime before it was requeued.
+    let is_misfit = |job: &Job| job.is_pending() && snapshot.misfit(job).is_some();
     let records = world.core.records();
     let is_kept_out = |record: &NodeRecord| {
         record.future
@@ -201,7 +205,8 @@ fn undo_what_people_did(world: &mut World) -> Outcome {
     let resume = records.nodes.iter().filter(|(_, record)| is_kept_out(record));
     let resume = resume
         .map(|(name, _)| Request::ChangeNodes(name.clone(), NodeUpdate::of(NodeCommand::Resume).into()));
-    let hopeless = records.jobs.values().filter(|job| is_hopeless(job)).map(|job| only(job));
+    let hopeless =
+        records.jobs.values().filter(|job| is_hopeless(job) || is_misfit(job)).map(|job| only(job));
     let selection = Selection { jobs: hopeless.collect(), ..Selection::default() };
     let cancel = (!selection.jobs.is_empty())
         .then(|| Request::Cancel(Box::new(Cancellation { selection, ..Default::default() })));
@@ -233,9 +238,10 @@ fn only(job: &Job) -> muster_model::JobRef {
     }
 }
 
-fn check_all_is_over(world: &World) -> Outcome {
+fn check_all_is_over(world: &mut World) -> Outcome {
     world.checks.none_lost(world.core.records(), &world.disk)?;
     let leaks = [
+        ("a node is missing", world.snapshot().config.nodes.len() < world.nodes.len()),
         ("a script stays on disk", !world.disk.blobs.is_empty()),
         ("a node keeps a step", !world.nodes.iter().all(|node| node.is_empty())),
         ("a command waits for ever", world.unanswered().next().is_some()),

@@ -121,6 +121,12 @@ impl World {
         node.is_on |= on && node.boots;
     }
 
+    pub fn reconfigure(&mut self, slurm_conf: &str) -> Outcome {
+        self.setup.config =
+            Config::from_text(slurm_conf, &[]).map_err(|findings| findings.to_string())?.into();
+        self.ask(Uid::ROOT, Request::Reconfigure).map(drop)
+    }
+
     pub fn reboot(&mut self, name: &str) {
         self.switch(name, false);
         self.switch(name, true);

@@ -241,3 +241,13 @@ fn a_reboot_whose_order_was_lost_is_ordered_again() {
     wait(&mut world, 2);
     assert_eq!(reasons(&mut world), [""]);
 }
+
+#[test]
+fn an_admins_down_outlasts_a_down_nodes_line_that_comes_and_goes() {
+    let mut world = world("NodeName=n1");
+    command(&mut world, "n1", NodeCommand::Down);
+    for conf in ["NodeName=n1\nDownNodes=n1 Reason=rack", "NodeName=n1"] {
+        world.reconfigure(conf).unwrap();
+        assert_eq!(reasons(&mut world), ["by hand"]);
+    }
+}

@@ -58,11 +58,11 @@ fn the_store_is_private_and_has_one_user() {
     let store = Store::open(folder.path(), "test").unwrap();
     let readers = [(); 2].map(|()| store.archive().reader().unwrap());
     assert!(readers.into_iter().all(|reader| reader.recall(&[JobId(1)]).unwrap().is_empty()));
-    // The lock is the process's, and shared memory would be a third file.
+    // The lock is the process's, and shared memory would be a file beside the database, its log and two stamps.
     let file = format!(":{} ", folder.path().join("muster.db").metadata().unwrap().ino());
     let locks = std::fs::read_to_string("/proc/locks").unwrap();
     assert!(locks.lines().any(|lock| lock.contains(" WRITE ") && lock.contains(&file)), "{locks}");
-    assert_eq!(folder.path().read_dir().unwrap().count(), 2);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 4);
     assert!(
         folder.path().read_dir().unwrap().all(|file| file.unwrap().metadata().unwrap().mode() & 0o077 == 0)
     );

@@ -1,5 +1,6 @@
 //! The commands that look back: at jobs, their steps, and what they used.
 
+pub mod events;
 mod sacct;
 mod seff;
 mod sreport;

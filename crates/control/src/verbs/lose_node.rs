@@ -1,6 +1,6 @@
 //! A node has failed, or has been taken out with jobs on it.
 
-use muster_model::{Excuse, Fault, Job, JobId, StepId, StepReport, StopCause, Text};
+use muster_model::{Author, Excuse, Fault, Job, JobId, StepId, StepReport, StopCause, Text};
 
 use super::end::Conclusion;
 use crate::core::Core;
@@ -8,11 +8,12 @@ use crate::event::JobEvent;
 use crate::io::Effect;
 
 impl Core {
-    /// Muster's own finding never takes the place of an admin's word.
+    /// Neither Muster's own finding nor slurm.conf takes the place of an admin's word.
     pub(crate) fn set_down(&mut self, node: &Text, excuse: Excuse) {
         let reason = excuse.reason.clone();
         self.change_node(node, |record| {
-            if excuse.is_deliberate() || !record.down.as_ref().is_some_and(|old| old.is_deliberate()) {
+            let is_admins = matches!(excuse.by, Author::Admin(..));
+            if is_admins || !record.down.as_ref().is_some_and(|old| old.is_deliberate()) {
                 record.down = Some(excuse.into());
             }
         });

@@ -78,6 +78,9 @@ impl Hub {
 
     /// Reads the configuration again. It blocks.
     pub fn reload(&self, ticket: Option<Ticket>) {
+        // Or a slow reading of an older file could follow, and undo, that of a newer one.
+        static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock();
         match setup::load(&self.site) {
             Ok(setup) => {
                 setup::log_findings(&setup.config);
