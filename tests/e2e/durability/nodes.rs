@@ -130,6 +130,12 @@ fn an_admin_changes_a_nodes_features_weight_and_state() {
     assert_eq!(cluster.out("sinfo -hNo '%t %w %f %E'"), "idle 1 (null) none\nfail 1 (null) fan");
     cluster.out("scontrol update nodename=n[1-2] state=drain reason=brief resumeafter=1");
     cluster.await_output("sinfo -ho %t", "idle");
+
+    cluster.out("scontrol update nodename=n2 state=down reason=gone");
+    let events =
+        |conditions| cluster.out(&format!("sacctmgr -nP show event {conditions} format=node,state,reason"));
+    assert_eq!(events("nodes=n2"), "n2|FAIL|fan\nn2|DRAIN|brief\nn2|DOWN|gone");
+    assert_eq!(events("condflags=open"), "n2|DOWN|gone");
 }
 
 #[test]

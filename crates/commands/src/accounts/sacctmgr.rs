@@ -110,7 +110,12 @@ static OTHER_ENTITIES: &[Keyword] = &[
         Some(|s, _| print_lines(&queue::ask(&mut s.client, Query::Config)?, &Clock::new())),
     ),
     ("runawayjobs", 2, "list none, since the queue and the history are one store", Some(Session::runaways)),
-    ("event", 1, "node events are not kept", None),
+    (
+        "event",
+        1,
+        "list when nodes were out of service",
+        Some(|s, words| crate::history::events::list(&mut s.client, &s.layout, words)),
+    ),
     ("federation", 1, NO_FEDERATION, None),
     ("instance", 1, "cloud instances are not recorded", None),
     ("job", 1, "the history is not changed after the fact", None),
