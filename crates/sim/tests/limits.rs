@@ -204,6 +204,7 @@ impl Site {
             .jobs()
             .filter(|job| job.is_pending())
             .map(|job| (job.id, snapshot.reason(job).to_string()))
+            .filter(|(_, reason)| reason != "JobArrayTaskLimit")
             .collect();
         let is_limit = |reason: &str| ["Assoc", "QOS"].iter().any(|start| reason.starts_with(start));
         let may_claim = waiting.iter().any(|(_, reason)| is_limit(reason) && !reason.contains("Jobs"));
