@@ -31,6 +31,12 @@ enum Command {
     Sim(muster_replay::Sim),
     /// Copy the queue, the accounts and the history to a file, while the controller runs
     Backup { file: PathBuf },
+    /// Take over accounts, QOS, history and usage from what Slurm's commands have printed
+    Import {
+        /// From sacctmgr dump, sacctmgr -p show qos, sacct -p, sshare -p or scontrol show config, in any order
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+    },
     /// Say why a job waits and when it should start, or how it ended
     Why {
         job: JobRef,
@@ -53,6 +59,7 @@ pub fn main() -> ExitCode {
         Command::Check(check) => check.run(),
         Command::Sim(sim) => sim.run(),
         Command::Backup { file } => crate::backup::backup(&file).map(|()| ExitCode::SUCCESS),
+        Command::Import { files } => Ok(muster_commands::import::import(files)),
         Command::Why { job, json } => Ok(muster_commands::queue::why(job, json)),
         Command::Wait { jobs } => Ok(muster_commands::submit::wait(jobs)),
     };

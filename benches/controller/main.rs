@@ -3,6 +3,7 @@
 //! `cargo bench --bench controller [-- SCENARIO...]`
 
 mod daemon;
+mod history;
 mod nodes;
 mod soak;
 mod users;
@@ -19,13 +20,14 @@ use crate::nodes::Nodes;
 
 type Scenario = fn() -> Result<()>;
 
-const SCENARIOS: [(&str, Scenario); 6] = [
+const SCENARIOS: [(&str, Scenario); 7] = [
     ("rate", rate),
     ("limits", limits),
     ("slow-disk", slow_disk),
     ("million", million),
     ("idle-nodes", idle_nodes),
     ("soak", soak::soak),
+    ("history", history::history),
 ];
 
 fn main() -> Result<()> {

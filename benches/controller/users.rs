@@ -55,5 +55,6 @@ fn submission() -> Result<Submission> {
         hold: false,
         script: Some(b"#!/bin/sh\ntrue\n"[..].into()),
         inheritance: Some(frame::encode(&inheritance).into()),
+        granted: Vec::new(),
     })
 }

@@ -3,6 +3,7 @@
 pub mod accounts;
 pub mod cli;
 pub mod history;
+pub mod import;
 pub mod queue;
 pub mod srun;
 pub mod submit;

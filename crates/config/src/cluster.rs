@@ -69,6 +69,8 @@ pub struct Config {
     /// For partitions that do not say.
     pub disable_root_jobs: bool,
     pub private_data: PrivateData,
+    /// `JobSubmitPlugins=lua`.
+    pub job_submit_lua: bool,
     pub accounting: Accounting,
     pub priority: PriorityConfig,
     /// Nodes are taken to have what slurm.conf says, whatever they report.
@@ -207,6 +209,7 @@ impl Default for Config {
             private_data: PrivateData::default(),
             accounting: Accounting::default(),
             priority: PriorityConfig::default(),
+            job_submit_lua: false,
             config_overrides: false,
             select: Select::default(),
             scheduler: Scheduler::Backfill,

@@ -83,8 +83,13 @@ impl Bench {
             let resources = Resources { tasks: Some(1 << ((user + round % 3) % 7)), ..Resources::default() };
             let time_limit = Some(TimeLimit::Finite(Seconds::from_minutes(30 + user % 20 * 30)));
             let spec = JobSpec { resources: resources.into(), time_limit, ..JobSpec::default() };
-            let submission =
-                Submission { spec, hold: false, script: Some("#!".into()), inheritance: Some("".into()) };
+            let submission = Submission {
+                spec,
+                hold: false,
+                script: Some("#!".into()),
+                inheritance: Some("".into()),
+                granted: Vec::new(),
+            };
             self.call(Some(user), Request::Submit(Box::new(submission)));
         }
         self.renew();

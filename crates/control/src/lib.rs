@@ -28,3 +28,4 @@ pub use loader::{Loader, Restored};
 pub use reason::Reason;
 pub use records::{Archived, Checkpoint, FinishedStep, Head, Records};
 pub use snapshot::Snapshot;
+pub use verbs::amend;

@@ -4,15 +4,18 @@
 //! The core runs ahead of the disk. If a commit fails, or the core panics, it is therefore thrown away and built
 //! again from the store, exactly as after a restart.
 
+mod policy;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use muster_control::{Batch, Core, Input, Pace, Restored, Setup, Ticket};
+use muster_control::{Batch, Call, Core, Input, Pace, Restored, Setup, Ticket};
 use muster_model::Time;
 use muster_wire::request::{Refusal, Reply};
 
+use self::policy::Policy;
 use crate::committer::Committer;
 use crate::effects::Effects;
 use crate::history::Upkeep;
@@ -30,6 +33,8 @@ const MOST_PANICS: usize = 10;
 
 pub enum Message {
     Input(Box<Input>),
+    /// job_submit.lua has agreed to this call, as it is now.
+    Vetted(Box<Call>),
     Committed(Result<(), muster_store::Error>),
     Stop,
 }
@@ -46,6 +51,8 @@ pub struct Driver {
     last_aborted: Ticket,
     panics: Vec<Instant>,
     upkeep: Upkeep,
+    /// Started by the first request that needs it.
+    policy: Option<Policy>,
 }
 
 struct Outage {
@@ -65,6 +72,7 @@ impl Driver {
             last_aborted: Ticket(0),
             panics: Vec::new(),
             upkeep: Upkeep::new(),
+            policy: None,
         }
     }
 
@@ -118,7 +126,11 @@ impl Driver {
 
     fn take(&mut self, message: Message) -> anyhow::Result<()> {
         match message {
-            Message::Input(input) => self.feed(*input),
+            Message::Input(input) => match *input {
+                Input::Call(call) if self.needs_vetting(&call) => self.vet(call),
+                input => self.feed(input),
+            },
+            Message::Vetted(call) => self.feed(Input::Call(*call)),
             Message::Stop => self.is_stopping = true,
             Message::Committed(result) => {
                 self.is_committing = false;
@@ -131,6 +143,19 @@ impl Driver {
             }
         }
         Ok(())
+    }
+
+    fn needs_vetting(&self, call: &Call) -> bool {
+        self.core.setup().config.job_submit_lua && Policy::covers(&call.envelope.request)
+    }
+
+    fn vet(&mut self, call: Call) {
+        match self.policy.take().map_or_else(|| Policy::spawn(self.effects.clone()), Ok) {
+            Ok(policy) => self.policy.insert(policy).vet(call, self.core.snapshot()),
+            Err(cause) => {
+                self.effects.outlets().reply(call.ticket, &Reply::Refused(muster_policy::failure(cause)))
+            }
+        }
     }
 
     fn feed(&mut self, input: Input) {

@@ -52,7 +52,7 @@ impl Outlets {
 
     pub fn reply(&self, ticket: Ticket, reply: &Reply) {
         let sequel = match reply {
-            Reply::Queued => Sequel::Always,
+            Reply::Queued | Reply::Notice(_) => Sequel::Always,
             Reply::Granted(_) => Sequel::IfAttending,
             _ => Sequel::None,
         };

@@ -23,6 +23,7 @@ mod text;
 mod tres;
 mod units;
 pub mod usage;
+pub mod values;
 pub mod variables;
 
 pub use allocation::*;

@@ -124,7 +124,13 @@ impl<'a> Driver<'a> {
 
     fn submit(&mut self, job: &Logged) {
         let (spec, nothing) = (self.spec(job), Some(self.blank.1.clone()));
-        let submission = Submission { spec, hold: false, script: nothing.clone(), inheritance: nothing };
+        let submission = Submission {
+            spec,
+            hold: false,
+            script: nothing.clone(),
+            inheritance: nothing,
+            granted: Vec::new(),
+        };
         let ticket = Ticket(self.submitted as u64);
         let envelope = Envelope {
             version: PROTOCOL_VERSION,

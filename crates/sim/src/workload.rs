@@ -34,7 +34,13 @@ pub fn request(rng: &mut Rng, known: &[JobId], now: Time) -> Request {
         10 => {
             let time_limit = Some(TimeLimit::Finite(Seconds(60)));
             let spec = JobSpec { kind: JobKind::Detached, time_limit, array: None, ..spec(rng, known, now) };
-            Request::Submit(Box::new(Submission { spec, hold: false, script: None, inheritance: None }))
+            Request::Submit(Box::new(Submission {
+                spec,
+                hold: false,
+                script: None,
+                inheritance: None,
+                granted: Vec::new(),
+            }))
         }
         _ => submission(spec(rng, known, now), rng.u32(..10) == 0, program(rng)),
     }

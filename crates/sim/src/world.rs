@@ -382,5 +382,5 @@ impl World {
 
 pub fn submission(spec: JobSpec, hold: bool, program: node::Program) -> Request {
     let (script, inheritance) = (Some(frame::encode(&program).into()), Some("environment".into()));
-    Request::Submit(Box::new(Submission { spec, hold, script, inheritance }))
+    Request::Submit(Box::new(Submission { spec, hold, script, inheritance, granted: Vec::new() }))
 }

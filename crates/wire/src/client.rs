@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use muster_model::RequestId;
+use muster_model::{RequestId, Text};
 
 use crate::local::Site;
 use crate::request::{Envelope, Refusal, Reply, Request};
@@ -142,6 +142,10 @@ impl Client {
         loop {
             let error = match self.exchange(silence, &mut sent) {
                 Ok(Reply::Refused(refusal)) => return Err(refusal.into()),
+                Ok(Reply::Notice(lines)) => {
+                    show(&lines);
+                    continue;
+                }
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
@@ -171,6 +175,16 @@ impl Client {
         };
         stream.get_ref().set_read_timeout(silence)?;
         frame::read(stream, frame::MOST_BYTES)?.ok_or_else(|| io::Error::other("the controller hung up"))
+    }
+}
+
+/// On standard error, after the command's name. A site's script may repeat what a user wrote.
+fn show(lines: &[Text]) {
+    let program = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let name = program.file_name().unwrap_or_default().display();
+    for line in lines {
+        let _ =
+            writeln!(io::stderr(), "{name}: {}", line.replace(|c: char| c.is_control() && c != '\t', " "));
     }
 }
 

@@ -149,6 +149,9 @@ pub enum Reply {
     Script(#[n(0)] Bytes),
     #[n(10)]
     Answer(#[n(0)] Answer),
+    /// Lines from the site's policy, before any other reply. [`crate::client::Client`] shows them.
+    #[n(41)]
+    Notice(#[n(0)] Vec<Text>),
     #[n(40)]
     Imported(#[n(0)] crate::query::ImportOutcome),
     #[n(30)]
@@ -203,6 +206,9 @@ pub struct Submission {
     /// A batch job's encoded `Inheritance`, which only the node reads.
     #[n(3)]
     pub inheritance: Option<Bytes>,
+    /// What the site's policy has set, whether or not the user might. It is never sent, so no command can claim it.
+    #[cbor(skip)]
+    pub granted: Vec<JobChange>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

@@ -82,7 +82,7 @@ fn submit(
 ) -> Result<Submitted> {
     let (script, inheritance) =
         batch.map(|(script, inherited)| (script, frame::encode(&inherited).into())).unzip();
-    let submission = Submission { spec, hold: options.hold, script, inheritance };
+    let submission = Submission { spec, hold: options.hold, script, inheritance, granted: Vec::new() };
     let Reply::Submitted(submitted) = client.call(Request::Submit(Box::new(submission)))? else {
         return Err(client::Error::Unexpected.into());
     };

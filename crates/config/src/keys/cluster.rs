@@ -175,8 +175,8 @@ pub(crate) const KEYS: Table<Config> = &[
     field!("InteractiveStepOptions", launch.interactive_step_options),
     set!("KillOnBadExit", launch.kill_on_bad_exit).shown(|it| show_bit(it.launch.kill_on_bad_exit)),
     field!("TmpFS", launch.tmp_fs),
+    K::with("JobSubmitPlugins", submit_plugins).shown(|it| Some(list(it.job_submit_lua.then_some("lua")))),
     // Restrictions that cannot be honoured.
-    K::refused("JobSubmitPlugins", "Muster runs no job_submit plugins yet, so their rules would not hold"),
     K::refused("MCSPlugin", "Muster does not keep jobs apart by security label"),
     K::refused("ChosLoc", "Muster does not start jobs under CHOS"),
     // Features that Muster lacks.
@@ -414,4 +414,17 @@ fn show_resource_limits(config: &Config) -> Option<String> {
 
 fn srun_ports(text: &str) -> Outcome<Option<std::ops::RangeInclusive<u16>>> {
     if matches!(text, "" | "0-0") { Ok(None) } else { value::ports(text).map(Some) }
+}
+
+/// Any other plugin is a site's rules in C, which must not be passed over.
+fn submit_plugins(config: &mut Config, text: &str) -> Outcome {
+    let names = crate::value::items(text).map(|name| name.to_lowercase().replace("job_submit/", ""));
+    let (lua, others): (Vec<_>, Vec<_>) = names.filter(|name| name != "none").partition(|name| name == "lua");
+    config.job_submit_lua = !lua.is_empty();
+    others.first().map_or(Ok(()), |other| {
+        let harm = format!(
+            "Muster runs only lua, so the rules of {other} would not hold; write them in job_submit.lua"
+        );
+        Err(crate::report::Problem(crate::Severity::Refused, harm))
+    })
 }

@@ -26,6 +26,12 @@ impl Reader<'_> {
             self.read_job_container();
         }
         self.read_database();
+        if self.config.job_submit_lua
+            && self.files.read(&self.config.folder().join("job_submit.lua")).is_err()
+        {
+            let harm = "JobSubmitPlugins: job_submit.lua cannot be read here; a controller without it refuses every job";
+            self.note("JobSubmitPlugins", warning(harm));
+        }
         UNUSED_FILES.into_iter().for_each(|(name, why)| self.note_unused_file(name, why));
     }
 

@@ -95,8 +95,8 @@ fn keys_that_do_nothing_are_reported_and_do_not_stop_the_cluster() {
 #[test]
 fn a_restriction_that_is_not_honoured_stops_the_daemons() {
     let restrictions = [
-        "JobSubmitPlugins=lua",
-        "JobSubmitPlugins=lua,job_submit/none",
+        "JobSubmitPlugins=throttle",
+        "JobSubmitPlugins=lua,job_submit/require_timelimit",
         "MCSPlugin=mcs/user",
         "JobAcctGatherParams=UsePss,OverMemoryKill",
         "JobContainerType=job_container/tmpfs",

@@ -43,4 +43,5 @@ pub use hooks::Reminders;
 pub use links::Links;
 pub use power::PowerState;
 pub use step::StepQueues;
+pub use update_job::amend;
 pub use upkeep::Upkeep;

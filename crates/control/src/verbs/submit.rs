@@ -34,7 +34,7 @@ impl Core {
         submission: Submission,
         past: &Past,
     ) -> Result<Reply, Refusal> {
-        let Submission { mut spec, hold, script, inheritance } = submission;
+        let Submission { mut spec, hold, script, inheritance, granted } = submission;
         let earlier = self.state.index().requests.get(&request).and_then(|&id| self.state.job(id));
         if let Some(job) = earlier {
             self.require_owner(&owner, job)?;
@@ -46,6 +46,7 @@ impl Core {
         warnings.extend(warning);
         spec.dependency = self.resolve_dependency(spec.dependency.as_deref(), past)?;
         let mut job = self.new_job(owner, request, spec)?;
+        granted.into_iter().for_each(|change| super::amend(job.spec.make_mut(), change));
         job.hold = hold.then_some(Hold::User);
         job.eligible = self.may_be_scheduled(&job).then_some(self.now);
         job.payload = script.zip(inheritance).map(|(script, inheritance)| Payload {

@@ -82,8 +82,6 @@ impl Core {
         past: &Past,
     ) -> Result<(), Refusal> {
         match change.clone() {
-            JobChange::Name(name) => spec.name = name,
-            JobChange::TimeLimit(limit) => spec.time_limit = Some(limit),
             JobChange::TimeLimitBy(seconds) => {
                 spec.time_limit = Some(shifted(self.time_limit_of(job), seconds)?)
             }
@@ -91,34 +89,13 @@ impl Core {
                 let began = job.run.as_ref().map_or(self.now, |run| run.started + run.suspended_for);
                 spec.time_limit = Some(shifted(TimeLimit::Finite(Seconds(0)), end.0.saturating_sub(began.0))?)
             }
-            JobChange::TimeMin(least) => spec.time_min = least,
-            JobChange::Partitions(partitions) => spec.partitions = partitions,
-            JobChange::Nice(nice) => spec.nice = nice,
-            JobChange::Priority(priority) => (spec.priority, spec.nice) = (Some(priority), 0),
-            JobChange::SiteFactor(factor) => spec.site_factor = Some(factor),
-            JobChange::Begin(begin) => spec.begin = begin,
-            JobChange::Deadline(deadline) => spec.deadline = deadline,
             JobChange::Dependency(dependency) => {
                 spec.dependency = self.resolve_dependency(dependency.as_deref(), past)?;
                 if spec.dependency.as_ref().is_some_and(|dependency| self.is_circular(job.id, dependency)) {
                     return Err(Refusal::new("Circular job dependency"));
                 }
             }
-            JobChange::ArrayThrottle(throttle) => set_throttle(spec, throttle),
-            JobChange::Requeue(requeue) => spec.requeue = Some(requeue),
-            JobChange::Comment(comment) => spec.labels.make_mut().comment = comment,
-            JobChange::AdminComment(comment) => spec.labels.make_mut().admin_comment = comment,
-            JobChange::Extra(extra) => spec.labels.make_mut().extra = extra,
-            JobChange::Account(account) => spec.labels.make_mut().account = account,
-            JobChange::Qos(qos) => spec.labels.make_mut().qos = qos,
-            JobChange::Wckey(wckey) => spec.labels.make_mut().wckey = wckey,
-            JobChange::MailUser(user) => spec.labels.make_mut().mail_user = user,
-            JobChange::MailTypes(types) => spec.labels.make_mut().mail_types = types,
-            JobChange::WorkDir(folder) => spec.origin.make_mut().work_dir = folder,
-            JobChange::Input(path) => spec.streams.make_mut().input = path,
-            JobChange::Output(path) => spec.streams.make_mut().output = path,
-            JobChange::Error(path) => spec.streams.make_mut().error = path,
-            other => change_resources(spec.resources.make_mut(), other),
+            other => amend(spec, other),
         }
         Ok(())
     }
@@ -154,6 +131,36 @@ impl Core {
 
     fn time_limit_of(&self, job: &Job) -> TimeLimit {
         admission::effective_time(self.state.config(), job)
+    }
+}
+
+/// Makes one of the changes that depend neither on the job as it is nor on other jobs.
+pub fn amend(spec: &mut JobSpec, change: JobChange) {
+    match change {
+        JobChange::Name(name) => spec.name = name,
+        JobChange::TimeLimit(limit) => spec.time_limit = Some(limit),
+        JobChange::TimeMin(least) => spec.time_min = least,
+        JobChange::Partitions(partitions) => spec.partitions = partitions,
+        JobChange::Nice(nice) => spec.nice = nice,
+        JobChange::Priority(priority) => (spec.priority, spec.nice) = (Some(priority), 0),
+        JobChange::SiteFactor(factor) => spec.site_factor = Some(factor),
+        JobChange::Begin(begin) => spec.begin = begin,
+        JobChange::Deadline(deadline) => spec.deadline = deadline,
+        JobChange::ArrayThrottle(throttle) => set_throttle(spec, throttle),
+        JobChange::Requeue(requeue) => spec.requeue = Some(requeue),
+        JobChange::Comment(comment) => spec.labels.make_mut().comment = comment,
+        JobChange::AdminComment(comment) => spec.labels.make_mut().admin_comment = comment,
+        JobChange::Extra(extra) => spec.labels.make_mut().extra = extra,
+        JobChange::Account(account) => spec.labels.make_mut().account = account,
+        JobChange::Qos(qos) => spec.labels.make_mut().qos = qos,
+        JobChange::Wckey(wckey) => spec.labels.make_mut().wckey = wckey,
+        JobChange::MailUser(user) => spec.labels.make_mut().mail_user = user,
+        JobChange::MailTypes(types) => spec.labels.make_mut().mail_types = types,
+        JobChange::WorkDir(folder) => spec.origin.make_mut().work_dir = folder,
+        JobChange::Input(path) => spec.streams.make_mut().input = path,
+        JobChange::Output(path) => spec.streams.make_mut().output = path,
+        JobChange::Error(path) => spec.streams.make_mut().error = path,
+        other => change_resources(spec.resources.make_mut(), other),
     }
 }
 

@@ -30,7 +30,7 @@ pub fn why(view: View, name: &JobRef) -> Result {
     // Of an array, what waits is of most interest, then what runs, then what failed.
     let interest =
         |job: &&&Job| (!job.is_pending(), job.is_finished(), ending::succeeded(job), job.eligible.is_none());
-    let job = records.iter().min_by_key(interest).ok_or_else(|| unknown(view, name))?;
+    let job = records.iter().min_by_key(interest).ok_or_else(|| unknown(name))?;
     let facts = json!({
         "job": label(job),
         "name": *job.spec.name,
@@ -51,12 +51,8 @@ pub fn why(view: View, name: &JobRef) -> Result {
     Ok(story.finish())
 }
 
-fn unknown(view: View, name: &JobRef) -> Refusal {
-    let age = duration(view.config.min_job_age);
-    Refusal::because(
-        headline::INVALID_JOB,
-        format!("job {name} is not in the queue; jobs leave it {age} after they end"),
-    )
+fn unknown(name: &JobRef) -> Refusal {
+    Refusal::because(headline::INVALID_JOB, format!("job {name} is not in the queue or the history"))
 }
 
 /// The job as people name it.

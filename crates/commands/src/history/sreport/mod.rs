@@ -4,7 +4,6 @@ mod reports;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use muster_model::{ParseError, Text, Time, by_prefix};
@@ -77,7 +76,10 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
         let mut session = Session::default();
         let operands = COMMAND.parse(&mut session, arguments)?;
         let words: Vec<&str> = operands.iter().map(|word| word.text()).collect::<Result<_>>()?;
-        if words.is_empty() { session.converse() } else { session.obey(&words).map(|_| ExitCode::SUCCESS) }
+        match words[..] {
+            [] => cli::converse(COMMAND.name, |words| session.obey(words)),
+            _ => session.obey(&words).map(|()| ExitCode::SUCCESS),
+        }
     })
 }
 
@@ -87,32 +89,7 @@ fn measure(text: &str) -> std::result::Result<Measure, ParseError> {
 }
 
 impl Session {
-    /// Goes on after an error, and fails in the end if there was one.
-    fn converse(&mut self) -> Result<ExitCode> {
-        let (mut status, mut last) = (ExitCode::SUCCESS, String::new());
-        let prompt = || if io::stdin().is_terminal() { cli::print("sreport: ") } else { Ok(()) };
-        prompt()?;
-        for line in io::stdin().lines() {
-            let line = line?;
-            if line.trim() != "!!" {
-                last = line;
-            }
-            match self.obey(&last.trim_start_matches('\u{feff}').split_whitespace().collect::<Vec<_>>()) {
-                Ok(true) => {}
-                Ok(false) => break,
-                Err(error) if error.is_silent() => return Err(error),
-                Err(error) => {
-                    error.report(COMMAND.name);
-                    status = ExitCode::FAILURE;
-                }
-            }
-            prompt()?;
-        }
-        Ok(status)
-    }
-
-    /// Returns whether to go on.
-    fn obey(&mut self, words: &[&str]) -> Result<bool> {
+    fn obey(&mut self, words: &[&str]) -> Result {
         const VERBS: [&str; 14] = [
             "cluster",
             "job",
@@ -129,7 +106,7 @@ impl Session {
             "verbose",
             "version",
         ];
-        let [first, rest @ ..] = words else { return Ok(true) };
+        let [first, rest @ ..] = words else { return Ok(()) };
         let verb = by_prefix(&VERBS, |verb| verb, first)
             .ok_or_else(|| Error::new(format!("invalid keyword: {first}")))?;
         match (*verb, rest) {
@@ -138,7 +115,7 @@ impl Session {
             ("time", _) | (_, [_, ..]) => {
                 return Err(Error::new(format!("wrong number of arguments for {verb}")));
             }
-            ("exit" | "quit", _) => return Ok(false),
+            ("exit" | "quit", _) => return Err(Error::silent(0)),
             ("help", _) => cli::print(COMMAND.help())?,
             ("version", _) => cli::print(format!("{}\n", cli::VERSION))?,
             ("nonparsable", _) => self.layout.parsable = None,
@@ -146,7 +123,7 @@ impl Session {
             ("parsable2", _) => self.layout.parsable = Some(Parsable::Open),
             _ => cli::warn(COMMAND.name, format_args!("{verb} has no effect here: {NOTHING_MORE}")),
         }
-        Ok(true)
+        Ok(())
     }
 
     fn report(&self, request: Request) -> Result {
