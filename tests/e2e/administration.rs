@@ -204,3 +204,23 @@ fn what_is_over_a_limit_of_size_is_refused_with_the_limit() {
         assert!(cluster.err(line).contains(limit), "{line}");
     }
 }
+
+#[test]
+fn a_host_lists_its_jobs_steps_and_processes() {
+    let cluster = Cluster::start(SMALL);
+    cluster.submit("-w n2 -t 5", &format!("echo $$ >pid; {GATE}"));
+    wait_until("the script", || cluster.read("pid").ends_with('\n'));
+    assert_outputs(
+        &cluster,
+        &[
+            ("scontrol listjobs n2 | xargs", "JOBID 1"),
+            ("scontrol liststeps n2 | xargs", "JOBID STEPID 1 batch"),
+            ("scontrol listpids 1 n2 | grep \"^$(cat pid) \" | xargs | cut -d' ' -f2-", "1 batch 0 0"),
+            (
+                "SLURMD_NODENAME=n2 scontrol pidinfo $(cat pid) | grep -o '^Slurm job id 1 ends'",
+                "Slurm job id 1 ends",
+            ),
+        ],
+    );
+    assert!(cluster.err("scontrol listpids '*' n1").contains("No job steps"));
+}

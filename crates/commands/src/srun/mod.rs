@@ -20,6 +20,7 @@ mod step;
 mod tally;
 mod terminal;
 
+pub(crate) use self::sstat::readings;
 use crate::cli::Reference;
 
 pub const COMMANDS: &[(&str, crate::Main)] =

@@ -222,6 +222,17 @@ impl Sstat {
     }
 }
 
+/// For `scontrol listpids`.
+pub fn readings(client: &mut Client, step: &JobRef) -> Result<Vec<Reading>> {
+    let job = step::allocation(client, JobRef { step: None, ..step.clone() }, false)?.job;
+    let mut doors = Doors::open(client.site(), job.run.iter().flat_map(|run| run.allocation.node_names()))?;
+    doors.callback.wants_usage = true;
+    match client.call(Request::AttachStep(step.clone(), frame::encode(&doors.callback).into()))? {
+        Reply::StepStarted(step) => gather(&doors, &step),
+        _ => Err(client::Error::Unexpected.into()),
+    }
+}
+
 /// The readings of those of the step's nodes that answer in time, in the order of their names.
 fn gather(doors: &Doors, step: &Step) -> Result<Vec<Reading>> {
     let (deadline, mut callers, mut readings) =

@@ -164,6 +164,7 @@ pub(crate) const KEYS: Table<Config> = &[
     K::words("JobAcctGatherParams", Open, words::GATHERING),
     set!("JobAcctGatherFrequency", launch.sample_every, words::task_interval)
         .shown(|it| it.launch.sample_every.0.show()),
+    set!("CpuFreqGovernors", launch.governors, governors).shown(|it| Some(list(&it.launch.governors))),
     field!("UsePam", launch.use_pam),
     set!("PropagateResourceLimits", launch.propagate_limits, resource_limits).shown(show_resource_limits),
     set!("PropagateResourceLimitsExcept", launch.propagate_limits, other_resource_limits),
@@ -203,7 +204,7 @@ pub(crate) const KEYS: Table<Config> = &[
          AcctGatherNodeFreq AcctGatherProfileType",
         "Muster does not profile jobs or measure energy and traffic",
     ),
-    K::missing("CpuFreqDef CpuFreqGovernors GpuFreqDef", "Muster does not set clock rates"),
+    K::missing("CpuFreqDef GpuFreqDef", "clock rates change only for a step that has --cpu-freq"),
     K::missing("BurstBufferType BurstBufferParameters", "Muster has no burst buffers"),
     K::missing("BcastExclude BcastParameters|SbcastParameters", "Muster has no sbcast"),
     K::missing("FederationParameters", "Muster has no federations"),
@@ -386,6 +387,11 @@ fn exclusions(mut text: &str) -> Outcome<Vec<PowerExclusion>> {
 
 fn show_exclusion(group: &PowerExclusion) -> String {
     group.keep.map_or(group.text.to_string(), |keep| format!("{}:{keep}", group.text))
+}
+
+fn governors(text: &str) -> Outcome<Vec<&'static str>> {
+    let choices = muster_model::frequency::GOVERNORS.map(|name| (name, name));
+    value::items(text).map(|name| one_of(name, &choices)).collect()
 }
 
 fn resource_limits(text: &str) -> Outcome<Vec<&'static str>> {

@@ -25,6 +25,7 @@ pub struct Scope<'a> {
     pub view: View<'a>,
     pub filter: &'a JobFilter,
     requests: RefCell<HashMap<RequestKey<'a>, Sizes>>,
+    most_cpus: RefCell<HashMap<&'a Text, Option<u32>>>,
 }
 
 #[derive(Clone)]
@@ -56,7 +57,15 @@ pub struct Sizes {
 
 impl<'a> Scope<'a> {
     pub fn new(view: View<'a>, filter: &'a JobFilter) -> Self {
-        Self { view, filter, requests: RefCell::default() }
+        Self { view, filter, requests: RefCell::default(), most_cpus: RefCell::default() }
+    }
+
+    /// Of any one node of the partition.
+    fn most_cpus(&self, partition: &'a Text) -> Option<u32> {
+        let config = self.view.config;
+        let find =
+            || config.partition(partition)?.nodes.iter().map(|&node| config.nodes[node].hardware.cpus).max();
+        *self.most_cpus.borrow_mut().entry(partition).or_insert_with(find)
     }
 }
 
@@ -240,7 +249,7 @@ impl<'a> JobRow<'a> {
 
     /// The fewest nodes are those that its CPUs would fill if all were as large as the partition's largest.
     fn as_written(&self, gpus: u32) -> Sizes {
-        let (asked, config) = (self.asked(), self.view().config);
+        let asked = self.asked();
         let named =
             asked.required_nodes.as_ref().and_then(|list| hostlist::expand(list).ok()).unwrap_or_default();
         let least = asked.nodes.map_or(1, |range| range.min).max(HashSet::from_iter(named).len() as u32);
@@ -250,8 +259,7 @@ impl<'a> JobRow<'a> {
         let for_tasks =
             if asked.overcommit { least } else { tasks }.saturating_mul(asked.cpus_per_task.unwrap_or(1));
         let cpus = for_tasks.max(for_gpus(asked.cpus_per_gpu).unwrap_or(0));
-        let own = self.job.spec.partitions.iter().filter_map(|name| config.partition(name));
-        let largest = own.flat_map(|it| &it.nodes).map(|&node| config.nodes[node].hardware.cpus).max();
+        let largest = self.job.spec.partitions.iter().filter_map(|name| self.scope.most_cpus(name)).max();
         let filled = [(cpus, largest), (tasks, asked.tasks_per_node)]
             .map(|(all, each)| all.div_ceil(each.unwrap_or(all).max(1)));
         Sizes {

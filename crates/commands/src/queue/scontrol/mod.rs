@@ -5,6 +5,7 @@ mod job_keys;
 mod jobs;
 mod nodes;
 mod partitions;
+mod processes;
 mod show;
 mod update;
 
@@ -146,6 +147,10 @@ static VERBS: &[Keyword] = &[
     Keyword::new("setdebug", 8, "LEVEL [nodes=NODES]: how much to log, until a restart", daemons::set_debug),
     Keyword::new("shutdown", 8, "[slurmctld]: stop the daemons; jobs run on", daemons::shut_down),
     Keyword::new("getaddrs", 8, "NODES: their addresses and ports", daemons::get_addresses),
+    Keyword::new("listjobs", 5, "[NODE]: the jobs with a step on this host", processes::list_jobs),
+    Keyword::new("liststeps", 5, "[NODE]: those steps", processes::list_steps),
+    Keyword::new("listpids", 5, "[JOB[.STEP]] [NODE]: their processes", processes::list_pids),
+    Keyword::new("pidinfo", 3, "PID: the job that a process of this host belongs to", processes::pid_info),
     Keyword::new("version", 4, "print the version of Slurm that this stands in for", |_, _| {
         cli::print(format!("{VERSION}\n"))
     }),
@@ -163,10 +168,6 @@ static VERBS: &[Keyword] = &[
     Keyword::refused("schedloglevel", ONE_LOG),
     Keyword::refused("errnumstr", "errors have no numbers"),
     Keyword::refused("fsdampeningfactor", "set FairShareDampeningFactor and run scontrol reconfigure"),
-    Keyword::refused("listjobs", NOT_BUILT),
-    Keyword::refused("listpids", NOT_BUILT),
-    Keyword::refused("liststeps", NOT_BUILT),
-    Keyword::refused("pidinfo", NOT_BUILT),
     Keyword::refused("takeover", NOT_BUILT),
     Keyword::refused("token", NOT_BUILT),
     Keyword::refused("verbose", "there is nothing more to tell"),
