@@ -208,12 +208,10 @@ fn main() {
     for (mix, distinct) in [(Mix::Cpus, false), (Mix::Gpus, false), (Mix::Cpus, true), (Mix::Gpus, true)] {
         let (workload, name) =
             (Workload { mix, distinct }, format!("{mix:?}{}", if distinct { ", distinct" } else { "" }));
-        for jobs in [2_000, 10_000, 100_000] {
+        for jobs in [2_000, 10_000, 100_000, 1_000_000] {
             case(format!("forecast of {jobs} jobs, {name}"), &|| forecast(workload, jobs));
         }
         case(format!("new priorities for 100000 jobs, {name}"), &|| new_priorities(workload));
         case(format!("events, {name}"), &|| events(workload));
     }
-    let workload = Workload { mix: Mix::Cpus, distinct: false };
-    case("forecast of 1000000 jobs, Cpus".into(), &|| forecast(workload, 1_000_000));
 }

@@ -141,17 +141,14 @@ fn least_of(entries: &[Entry]) -> Demand {
 }
 
 impl Lane {
-    pub fn new(entry: Entry) -> Self {
-        let (leanest, shortest) = (entry.choice().shape.clone(), entry.demand.span);
-        Self { chunks: Arc::new(vec![Chunk::new(vec![entry])]), leanest, shortest }
-    }
-
-    /// The same jobs, in other ranks.
-    pub fn refilled(&self, mut entries: Vec<Entry>) -> Self {
+    /// There has to be an entry.
+    pub fn new(mut entries: Vec<Entry>) -> Self {
+        let leanest = entries.iter().min_by_key(|entry| entry.demand.memory).unwrap_or(&entries[0]);
+        let (leanest, shortest) = (leanest.choice().shape.clone(), least_of(&entries).span);
         entries.sort_unstable_by_key(|entry| entry.rank);
         let mut entries = entries.into_iter().peekable();
         let next = || entries.peek().is_some().then(|| Chunk::new(entries.by_ref().take(CHUNK).collect()));
-        Self { chunks: Arc::new(std::iter::from_fn(next).collect()), ..self.clone() }
+        Self { chunks: Arc::new(std::iter::from_fn(next).collect()), leanest, shortest }
     }
 
     pub fn partition(&self) -> PartitionId {

@@ -74,7 +74,7 @@ impl Queue {
             let entry = Entry::new(rank, Arc::clone(waiting));
             match self.lanes.get_mut(&key) {
                 Some(lane) => lane.insert(entry),
-                None => drop(self.lanes.insert(key, Lane::new(entry))),
+                None => drop(self.lanes.insert(key, Lane::new(vec![entry]))),
             }
         }
         self.extra_copies += u64::from(waiting.copies.saturating_sub(1));
@@ -83,19 +83,20 @@ impl Queue {
 
     /// Sorts every lane once, which is many times quicker than moving each job.
     pub fn reprioritize(&mut self, machine: &Machine, mut priority: impl FnMut(&Waiting, &Choice) -> u32) {
-        let mut entries = HashMap::<LaneKey, Vec<Entry>>::default();
-        let renew = |(&job, old): (&JobId, &Arc<Waiting>)| {
-            let mut new = Waiting::clone(old);
-            new.choices.iter_mut().for_each(|choice| choice.priority = priority(old, choice));
-            let new = Arc::new(new);
-            for (rank, key) in places(machine, &new) {
-                entries.entry(key).or_default().push(Entry::new(rank, Arc::clone(&new)));
+        // With the lanes gone, a job that no snapshot has is changed in place.
+        self.lanes.clear();
+        let mut lanes = HashMap::<LaneKey, Vec<Entry>>::default();
+        for job in self.jobs.keys().copied().collect::<Vec<_>>() {
+            let Some(waiting) = self.jobs.get_mut(&job) else { continue };
+            let changed = Arc::make_mut(waiting);
+            for index in 0..changed.choices.len() {
+                changed.choices[index].priority = priority(changed, &changed.choices[index]);
             }
-            (job, new)
-        };
-        self.jobs = self.jobs.iter().map(renew).collect();
-        let refill = |(key, lane): (LaneKey, &Lane)| Some((key, lane.refilled(entries.remove(&key)?)));
-        self.lanes = self.lanes().filter_map(refill).collect();
+            for (rank, key) in places(machine, waiting) {
+                lanes.entry(key).or_default().push(Entry::new(rank, Arc::clone(waiting)));
+            }
+        }
+        self.lanes = lanes.into_iter().map(|(key, entries)| (key, Lane::new(entries))).collect();
     }
 
     pub fn remove(&mut self, machine: &Machine, job: JobId) -> Option<Arc<Waiting>> {

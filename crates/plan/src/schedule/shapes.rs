@@ -22,6 +22,7 @@ struct Interned {
     resources: Shared<Resources>,
     family: Arc<Family>,
     level: Level,
+    memory_asked: MiB,
     least: Size,
     needed: Room,
     allotment: Option<Arc<Allotment>>,
@@ -65,9 +66,20 @@ impl ShapeRef {
         let is_choosy =
             pinned.as_ref().unwrap_or(shape.eligible()).len() <= machine.node_count() as u32 / CHOOSY;
         let (level, least) = (Level::of(machine, &shape), Size::least_for(&shape));
+        let memory_asked = resources.memory.map_or(MiB(0), |mut memory| *figure_of(&mut memory));
         let needed = [shape.min_tasks(), shape.min_gpus()];
-        let interned =
-            Interned { shape, resources, family, level, least, needed, allotment, pinned, is_choosy };
+        let interned = Interned {
+            shape,
+            resources,
+            family,
+            level,
+            memory_asked,
+            least,
+            needed,
+            allotment,
+            pinned,
+            is_choosy,
+        };
         Self(Arc::new(interned)).checked_against_allotment(machine)
     }
 
@@ -143,7 +155,7 @@ impl ShapeRef {
 
     /// The figure in its memory request, which orders the shapes of a family.
     pub(super) fn memory_asked(&self) -> MiB {
-        self.0.resources.memory.map_or(MiB(0), |mut memory| *figure_of(&mut memory))
+        self.0.memory_asked
     }
 }
 
