@@ -80,6 +80,8 @@ pub struct Config {
     pub scheduler: Scheduler,
     /// How many waiting jobs have a binding reservation.
     pub bf_reservations: u32,
+    pub preemption: crate::PreemptionConfig,
+    pub reservations: crate::ReservationConfig,
     pub max_switch_wait: Seconds,
     pub kill_invalid_depend: bool,
     /// Per node or per CPU. `None` gives a job all of its nodes' memory, where memory is scheduled.
@@ -214,6 +216,8 @@ impl Default for Config {
             select: Select::default(),
             scheduler: Scheduler::Backfill,
             bf_reservations: 1000,
+            preemption: Default::default(),
+            reservations: Default::default(),
             max_switch_wait: Seconds(300),
             kill_invalid_depend: false,
             default_memory: None,

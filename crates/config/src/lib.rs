@@ -8,6 +8,7 @@ mod history;
 mod keys;
 mod node;
 mod partition;
+mod preemption;
 mod read;
 #[cfg(test)]
 mod reference;
@@ -28,6 +29,7 @@ pub use findings::*;
 pub use history::HistoryConfig;
 pub use node::*;
 pub use partition::*;
+pub use preemption::*;
 pub use read::Amendments;
 pub use scheduling::*;
 pub use starter::*;

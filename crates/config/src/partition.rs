@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use muster_model::{Memory, MiB, Seconds, Text, TimeLimit};
 
-use crate::{SelectUnit, Topology, TresWeights};
+use crate::{PreemptMode, SelectUnit, Topology, TresWeights};
 
 /// Where a field that the cluster has too is `None`, the cluster's value holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +38,9 @@ pub struct PartitionConfig {
     pub least_loaded: bool,
     pub priority_tier: u16,
     pub priority_job_factor: u16,
+    pub preempt_mode: Option<PreemptMode>,
+    pub grace_time: Seconds,
+    pub requires_reservation: bool,
     /// `None` is everybody.
     pub allow_groups: Option<Vec<Text>>,
     pub allow_accounts: Option<Vec<Text>>,
@@ -121,6 +124,9 @@ impl Default for PartitionConfig {
             least_loaded: false,
             priority_tier: 1,
             priority_job_factor: 1,
+            preempt_mode: None,
+            grace_time: Seconds(0),
+            requires_reservation: false,
             allow_groups: None,
             allow_accounts: None,
             deny_accounts: Vec::new(),

@@ -44,6 +44,7 @@ pub struct Core {
     pub(crate) step_queues: StepQueues,
     pub(crate) tally: JobTally,
     pub(crate) upkeep: Upkeep,
+    pub(crate) tending: crate::verbs::Tending,
     pub(crate) watchers: Watchers,
     /// Nothing is retired while the history is being asked, so that a job is found in one place or the other.
     pub(crate) recalls: usize,
@@ -71,6 +72,7 @@ impl Core {
             step_queues: StepQueues::default(),
             tally: JobTally::default(),
             upkeep: Upkeep::default(),
+            tending: Default::default(),
             watchers: Watchers::default(),
             recalls: 0,
             forecast: SharedForecast::default(),
@@ -172,6 +174,7 @@ impl Core {
             Request::Statistics { reset } => return self.statistics(ticket, Identity::clone(&caller), reset),
             Request::ChangeAccounts(change) => self.change_accounts(id, &caller, &change)?,
             Request::Top(jobs) => self.once(id, |core| core.top(&caller, &jobs))?,
+            Request::ChangeReservation(verb) => self.change_reservation(&caller, id, &verb)?,
             Request::Script(job) => return self.script(ticket, &caller, &job),
             Request::Query(query) => {
                 return self.read(ticket, |snapshot| Reading::Query(snapshot, caller, query));
@@ -212,6 +215,7 @@ impl Core {
         for part in parts.into_iter().chain([
             Self::retire,
             Self::keep_accounts,
+            Self::tend_reservations,
             Self::start_jobs,
             Self::run_power_programs,
         ]) {

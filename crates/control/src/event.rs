@@ -3,8 +3,8 @@
 use minicbor::{Decode, Encode};
 use muster_accounts::{Change, UsageChange};
 use muster_model::{
-    Allocation, Charge, End, Hold, IndexSet, Job, JobId, JobSpec, NodeRecord, Prospect, RequestId, Shared,
-    Step, StepId, StepReport, StopCause, Text, Time, TimeLimit,
+    Allocation, Charge, End, Hold, IndexSet, Job, JobId, JobSpec, NodeRecord, Preemption, Prospect,
+    RequestId, Reservation, Shared, Step, StepId, StepReport, StopCause, Tenure, Text, Time, TimeLimit,
 };
 use muster_wire::request::PartitionChange;
 
@@ -45,6 +45,9 @@ pub enum Event {
     Book(#[n(0)] Vec<Change>),
     #[n(21)]
     Usage(#[n(0)] UsageChange),
+    /// It is made, changed or, with nothing, gone.
+    #[n(90)]
+    Reservation(#[n(0)] Text, #[n(1)] Option<Shared<Reservation>>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -73,6 +76,8 @@ pub enum JobEvent {
         time_limit: TimeLimit,
         #[n(4)]
         configuring: bool,
+        #[n(90)]
+        tenure: Option<Box<Tenure>>,
         #[n(10)]
         charge: Charge,
     },
@@ -115,4 +120,12 @@ pub enum JobEvent {
     },
     #[n(17)]
     SetupFailed(#[n(0)] Text),
+    /// Jobs are preempted for it.
+    #[n(90)]
+    Preempting,
+    #[n(91)]
+    Preempted(#[n(0)] Preemption),
+    /// The end of its reservation has moved.
+    #[n(92)]
+    Cutoff(#[n(0)] Option<Time>),
 }

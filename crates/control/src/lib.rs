@@ -11,13 +11,16 @@ mod history;
 mod io;
 mod limits;
 mod loader;
+mod pecking;
 mod reason;
 mod records;
+pub mod reservations;
 mod roster;
 mod snapshot;
 mod standings;
 mod state;
 mod timers;
+mod usher;
 mod verbs;
 
 pub use self::core::{Core, Pace};

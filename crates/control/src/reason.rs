@@ -15,6 +15,12 @@ pub enum Reason {
     Licenses,
     /// With the host list of the nodes that are down or drained.
     ReqNodeNotAvail(Text),
+    /// It could not end before nodes that it needs go to a reservation, which may be for maintenance.
+    NodesReserved {
+        maintenance: bool,
+    },
+    Reservation,
+    ReservationDeleted,
     BeginTime,
     Dependency,
     DependencyNeverSatisfied,
@@ -61,6 +67,10 @@ impl fmt::Display for Reason {
         match self {
             Self::ReqNodeNotAvail(nodes) => write!(f, "ReqNodeNotAvail, UnavailableNodes:{nodes}"),
             Self::Limit(standing) => f.write_str(&standing.cap.reason()),
+            Self::NodesReserved { maintenance: true } => {
+                f.write_str("ReqNodeNotAvail, Reserved for maintenance")
+            }
+            Self::NodesReserved { .. } => f.write_str("ReqNodeNotAvail, May be reserved for other job"),
             Self::LaunchFailed => f.write_str("launch failed requeued held"),
             Self::RaisedSignal(signal) => write!(f, "RaisedSignal:{signal}"),
             // The other variants are named exactly as Slurm's words.

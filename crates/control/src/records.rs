@@ -8,8 +8,8 @@ use imbl::OrdMap;
 use minicbor::{Decode, Encode};
 use muster_accounts::{Book, Row, Unsaved, Usage};
 use muster_model::{
-    ArrayPart, Exit, IndexSet, Job, JobId, NodeRecord, Outcome, Prospect, RequestId, Run, Seconds, Shared,
-    Step, StepId, StepKey, StepReport, Text, Time,
+    ArrayPart, Exit, IndexSet, Job, JobId, NodeRecord, Outcome, Prospect, RequestId, Reservation, Run,
+    Seconds, Shared, Step, StepId, StepKey, StepReport, Text, Time,
 };
 use muster_wire::request::{PartitionChange, PartitionVerb};
 
@@ -41,6 +41,10 @@ pub struct Head {
     pub retired_failures: BTreeMap<JobId, RetiredFailure>,
     #[n(3)]
     pub served: VecDeque<RequestId>,
+    /// In the order in which they were made.
+    #[n(90)]
+    #[cbor(default)]
+    pub reservations: Vec<Shared<Reservation>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
@@ -143,12 +147,19 @@ impl Records {
             Event::Usage(change) => self.usage.apply(change),
             Event::IdsTaken(last) => self.head.last_job = self.head.last_job.max(Some(*last)),
             Event::PartitionsReset => self.head.partition_changes.clear(),
+            Event::Reservation(name, reservation) => self.set_reservation(name, reservation.clone()),
             Event::Served(request) => {
                 self.head.served.push_front(*request);
                 self.head.served.truncate(SERVED_KEPT);
             }
         }
         None
+    }
+
+    fn set_reservation(&mut self, name: &Text, reservation: Option<Shared<Reservation>>) {
+        let all = &mut self.head.reservations;
+        let place = all.iter().position(|it| it.name == *name).map_or(all.len()..all.len(), |at| at..at + 1);
+        all.splice(place, reservation);
     }
 
     fn insert(&mut self, job: Job) {
@@ -209,9 +220,15 @@ fn apply_to_job(record: &mut Shared<Job>, event: &JobEvent) -> Option<Archived> 
         JobEvent::Eligible(since) => job.eligible = *since,
         JobEvent::Unmet(unmet) => job.unmet = unmet.clone(),
         JobEvent::Condition(position, prospect) => settle_condition(job, *position, *prospect)?,
-        JobEvent::Allocated { at, partition, allocation, time_limit, configuring, charge } => {
+        JobEvent::Allocated { at, partition, allocation, time_limit, configuring, charge, tenure } => {
+            job.has_preempted = false;
             let run = Run::new(partition.clone(), allocation.clone(), *at, *time_limit);
-            job.run = Some(Box::new(Run { configuring: *configuring, charge: *charge, ..run }));
+            job.run = Some(Box::new(Run {
+                configuring: *configuring,
+                tenure: tenure.clone(),
+                charge: *charge,
+                ..run
+            }));
         }
         JobEvent::StepEnded { at, step, node, report } => return end_step(job, *step, node, report, *at),
         JobEvent::Ended(end) => job.end = Some(end.clone()),
@@ -220,6 +237,7 @@ fn apply_to_job(record: &mut Shared<Job>, event: &JobEvent) -> Option<Archived> 
             job.attempt = job.attempt.saturating_add(1);
             job.restarts = job.restarts.saturating_add((*counts_as_restart).into());
         }
+        JobEvent::Preempting => job.has_preempted = true,
         JobEvent::SetupFailed(node) => job.setup_failed_on = Some(node.clone()),
         _ => apply_to_run(job.run.as_mut()?, event)?,
     }
@@ -233,9 +251,12 @@ fn apply_to_run(run: &mut Run, event: &JobEvent) -> Option<()> {
         JobEvent::TimeLimit(limit) => {
             (run.time_limit, run.warned) = (*limit, run.warned && *limit <= run.time_limit)
         }
+        JobEvent::Preempted(preemption) => run.preemption = Some(Box::new(*preemption)),
+        JobEvent::Cutoff(cutoff) => run.tenure.as_mut()?.cutoff = *cutoff,
         JobEvent::Warned => run.warned = true,
         JobEvent::Suspended(at) => run.suspended_since = Some(*at),
         JobEvent::Resumed(at) => {
+            run.preemption.take_if(|preemption| preemption.until.is_none());
             let pause = at.since(run.suspended_since.take()?);
             run.charge.resumed = Some(*at);
             run.suspended_for = Seconds(run.suspended_for.0.saturating_add(pause.0));

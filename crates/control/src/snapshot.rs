@@ -7,16 +7,18 @@ use imbl::{OrdMap, OrdSet, Vector};
 use muster_accounts::{Book, Rights, Usage};
 use muster_config::{Config, PartitionConfig, PartitionState};
 use muster_model::{
-    End, Exit, Hold, Identity, Job, JobId, JobRef, NodeStatus, Outcome, Prospect, Resources, Shared, Text,
-    Time, hostlist,
+    End, Exit, Hold, Identity, Job, JobId, JobRef, NodeStatus, Outcome, Prospect, Reservation,
+    ReservationFlag, Resources, Shared, Text, Time, hostlist,
 };
 use muster_plan::place::Shape;
-use muster_plan::schedule::{self, Forecast, Outlook, Waiting};
+use muster_plan::schedule::{self, AllotmentId, Forecast, Outlook, Waiting};
 use muster_wire::request::{Estimate, Refusal};
 
 use crate::admission;
 use crate::io::Setup;
+use crate::pecking::Pecking;
 use crate::reason::Reason;
+use crate::reservations::Reservations;
 use crate::roster::{Member, Roster};
 use crate::standings::Standings;
 use crate::state::State;
@@ -31,6 +33,8 @@ pub struct Snapshot {
     pub book: Book,
     pub usage: Usage,
     pub(crate) standings: Standings,
+    pub pecking: Arc<Pecking>,
+    reservations: Vec<Shared<Reservation>>,
     setup: Setup,
     jobs: OrdMap<JobId, Shared<Job>>,
     members: OrdSet<Member>,
@@ -70,6 +74,8 @@ impl Snapshot {
                 state.turnstile().policy().clone(),
                 state.turnstile().ranking().clone(),
             ),
+            pecking: state.pecking().clone(),
+            reservations: state.records().head.reservations.clone(),
             setup: state.setup().clone(),
             jobs: state.records().jobs.clone(),
             members: state.index().members.clone(),
@@ -176,13 +182,36 @@ impl Snapshot {
         }
     }
 
+    pub fn reservations(&self) -> Reservations<'_> {
+        Reservations { all: &self.reservations, book: &self.book, admins: &self.setup.admins }
+    }
+
+    /// Whether its partitions could run it, but no reservation that it has to run in could.
+    pub fn is_shut_out(&self, job: &Job) -> bool {
+        let (machine, allotments) = (self.outlook.machine(), self.outlook.allotments());
+        let is_open = |partition: &PartitionConfig| {
+            let shape = self.shape_in(&job.spec.resources, &partition.name);
+            let holds = |id: AllotmentId| {
+                shape.as_ref().is_ok_and(|shape| allotments[id.0 as usize].could_hold(machine, shape))
+            };
+            self.reservations()
+                .open_to(&job.owner, &job.spec, partition)
+                .into_iter()
+                .any(|own| own.is_none_or(holds))
+        };
+        self.outlook.waiting(job.id).is_none()
+            && !self.partitions(job).any(is_open)
+            && self.misfit(job).is_none()
+    }
+
     fn queue_reason(&self, job: &Job) -> Reason {
         match self.outlook.reason(job.id) {
-            Some(
-                schedule::Reason::Resources
-                | schedule::Reason::AllotmentClosed
-                | schedule::Reason::Allotted(_),
-            ) => Reason::Resources,
+            None if self.is_shut_out(job) => Reason::Reservation,
+            Some(schedule::Reason::Resources) => Reason::Resources,
+            Some(schedule::Reason::AllotmentClosed) => Reason::Reservation,
+            Some(schedule::Reason::Allotted(id)) => Reason::NodesReserved {
+                maintenance: self.reservations[id.0 as usize].has(ReservationFlag::Maint),
+            },
             Some(schedule::Reason::Priority) => Reason::Priority,
             Some(schedule::Reason::Licenses) => Reason::Licenses,
             Some(schedule::Reason::NodesUnavailable(nodes)) => {
@@ -227,6 +256,7 @@ impl Snapshot {
 fn gate_reason(job: &Job) -> Option<Reason> {
     match job.hold {
         Some(Hold::User | Hold::SpecialExit) => Some(Reason::JobHeldUser),
+        Some(Hold::Unreserved(_)) => Some(Reason::ReservationDeleted),
         Some(Hold::Admin) => Some(Reason::JobHeldAdmin),
         Some(Hold::Fault(_)) => Some(Reason::LaunchFailed),
         None if is_hopeless(job) => Some(Reason::DependencyNeverSatisfied),

@@ -93,6 +93,7 @@ pub fn kind(request: &Request) -> Kind {
         },
         Request::ChangeNodes(..) => ("REQUEST_UPDATE_NODE", 3002),
         Request::ChangePartition(..) => ("REQUEST_UPDATE_PARTITION", 3005),
+        Request::ChangeReservation(_) => ("REQUEST_UPDATE_RESERVATION", 3009),
         Request::Reconfigure => ("REQUEST_RECONFIGURE", 1003),
         Request::Statistics { .. } => ("REQUEST_STATS_INFO", 2035),
         Request::Query(query) => match **query {
@@ -101,6 +102,7 @@ pub fn kind(request: &Request) -> Kind {
             Query::Nodes(..) => ("REQUEST_NODE_INFO", 2007),
             Query::Groups(..) | Query::Partitions(..) => ("REQUEST_PARTITION_INFO", 2009),
             Query::Licenses(..) => ("REQUEST_LICENSE_INFO", 1021),
+            Query::Reservations(..) => ("REQUEST_RESERVATION_INFO", 2024),
             Query::Config => ("REQUEST_BUILD_INFO", 2001),
             _ => ("OTHER_QUERY", 0),
         },

@@ -4,7 +4,7 @@ use minicbor::{Decode, Encode};
 
 use crate::{
     Allocation, BlobId, Charge, Exit, Identity, IndexSet, JobId, JobSpec, RequestId, Seconds, Shared, Step,
-    StepId, StepKey, StopCause, Text, Time, TimeLimit, Uid,
+    StepId, StepKey, StopCause, Tenure, Text, Time, TimeLimit, Uid,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -48,6 +48,10 @@ pub struct Job {
     /// How the attempt before this one ended.
     #[n(60)]
     pub last_end: Option<Box<End>>,
+    /// Jobs have been preempted for it since it last started.
+    #[n(90)]
+    #[cbor(default)]
+    pub has_preempted: bool,
 }
 
 /// Where a condition of a dependency stands while it is not met.
@@ -93,6 +97,9 @@ pub enum Hold {
     /// RequeueExitHold or `State=SpecialExit`. Its owner may release it.
     #[n(3)]
     SpecialExit,
+    /// This reservation, which it waited for, has ended. Its owner may release it.
+    #[n(90)]
+    Unreserved(#[n(0)] Text),
 }
 
 /// One attempt's time on the machine.
@@ -130,6 +137,24 @@ pub struct Run {
     pub suspended_for: Seconds,
     #[n(20)]
     pub charge: Charge,
+    #[n(90)]
+    pub tenure: Option<Box<Tenure>>,
+    /// Kept once it has ended. If it was only suspended, that is forgotten when it resumes.
+    #[n(91)]
+    pub preemption: Option<Box<Preemption>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Preemption {
+    #[n(0)]
+    pub by: JobId,
+    #[n(1)]
+    pub at: Time,
+    /// When its grace time is over. `None` if it is suspended instead.
+    #[n(2)]
+    pub until: Option<Time>,
+    #[n(3)]
+    pub requeue: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -313,6 +338,7 @@ impl Job {
             run: None,
             end: None,
             setup_failed_on: None,
+            has_preempted: false,
             last_end: None,
         }
     }
@@ -327,6 +353,12 @@ impl Job {
             (Some(run), None) if run.suspended_since.is_some() => JobState::Suspended,
             (Some(_), None) => JobState::Running,
         }
+    }
+
+    /// The one that it runs or ran in, or else those that it asks for.
+    pub fn reservation(&self) -> Option<&Text> {
+        let tenure = self.run.as_ref().and_then(|run| run.tenure.as_ref());
+        tenure.map(|tenure| &tenure.reservation).or(self.spec.labels.reservation.as_ref())
     }
 
     pub fn is_pending(&self) -> bool {
@@ -399,13 +431,38 @@ impl Run {
             out_of_memory: None,
             warned: false,
             suspended_since: None,
+            tenure: None,
+            preemption: None,
             suspended_for: Seconds(0),
             charge: Charge::default(),
         }
     }
 
-    /// When its time limit runs out, unless it is suspended meanwhile.
+    /// When its time limit, its reservation or its grace time runs out, unless it is suspended meanwhile.
     pub fn end_by(&self) -> Option<Time> {
+        [self.limit_end(), self.cutoff(), self.doomed_at()].into_iter().flatten().min()
+    }
+
+    pub fn limit_end(&self) -> Option<Time> {
         self.time_limit.end(self.started + self.suspended_for)
+    }
+
+    pub fn cutoff(&self) -> Option<Time> {
+        self.tenure.as_ref()?.cutoff
+    }
+
+    /// When it is to be ended for a preemptor.
+    pub fn doomed_at(&self) -> Option<Time> {
+        self.preemption.as_ref()?.until
+    }
+
+    /// Since when it is suspended for a preemptor.
+    pub fn displaced_since(&self) -> Option<Time> {
+        self.preemption.as_ref().filter(|it| it.until.is_none()).map(|it| it.at)
+    }
+
+    /// False while an admin has it suspended. For a preemptor it only lends them.
+    pub fn has_cpus(&self) -> bool {
+        self.suspended_since.is_none() || self.displaced_since().is_some()
     }
 }

@@ -12,6 +12,7 @@ mod licenses;
 mod nodes;
 mod order;
 mod record;
+mod reservations;
 mod settings;
 mod table;
 mod topology;
@@ -53,6 +54,7 @@ pub fn answer(snapshot: &Snapshot, asker: &Identity, query: &Query) -> Result {
         Query::Nodes(filter, form) => nodes::nodes(view, filter, form)?,
         Query::Partitions(filter, form) => nodes::partitions(view, filter, form)?,
         Query::Licenses(name, form) => licenses::licenses(view, name.as_deref(), form)?,
+        Query::Reservations(name, form) => reservations::reservations(view, name.as_deref(), form)?,
         Query::Topology(name) => topology::topology(view, name.as_deref())?,
         Query::Config => settings::settings(view),
         Query::Why(job) => why::why(view, job)?,

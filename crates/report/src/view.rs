@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use muster_config::{Config, PartitionConfig};
 use muster_control::Snapshot;
-use muster_model::{Identity, Job, JobRef, Time, hostlist};
+use muster_model::{Identity, Job, JobRef, Reservation, Time, hostlist};
 use muster_plan::place::NodeId;
-use muster_plan::schedule::Planned;
+use muster_plan::schedule::{Allotment, Planned};
 use muster_wire::request::{Refusal, headline};
 
 use crate::Result;
@@ -55,6 +55,26 @@ impl<'a> View<'a> {
     /// Whether it is left out unless it is named, or all are asked for.
     pub fn hides(self, partition: &PartitionConfig) -> bool {
         !self.is_admin && (partition.hidden || !self.snapshot.is_in_allowed_groups(self.asker, partition))
+    }
+
+    /// Each with what the planner has made of it, whether the asker may see it or not.
+    pub fn reservations(self) -> impl Iterator<Item = (&'a Reservation, &'a Allotment)> + Clone {
+        let both = self.snapshot.reservations().all.iter().zip(self.snapshot.outlook.allotments());
+        both.map(|(reservation, allotment)| (&**reservation, &**allotment))
+    }
+
+    /// Those that hold now on the node.
+    pub fn reservations_on(self, node: NodeId) -> impl Iterator<Item = &'a Reservation> + Clone {
+        let here = self
+            .reservations()
+            .filter(move |(it, allotment)| it.is_active(self.now) && allotment.nodes.contains(node));
+        here.map(|(reservation, _)| reservation)
+    }
+
+    pub fn may_see_reservation(self, reservation: &Reservation) -> bool {
+        self.is_admin
+            || !self.config.private_data.reservations
+            || self.snapshot.reservations().is_for(reservation, self.asker)
     }
 
     pub fn may_see_nodes(self) -> Result<()> {

@@ -27,6 +27,8 @@ pub struct Tally {
     pub crashes: usize,
     pub torn_commits: usize,
     pub reloads: usize,
+    pub reserved_starts: usize,
+    pub preemptions: usize,
     pub other_faults: usize,
 }
 
@@ -37,6 +39,8 @@ impl std::ops::AddAssign for Tally {
         self.crashes += other.crashes;
         self.torn_commits += other.torn_commits;
         self.reloads += other.reloads;
+        self.reserved_starts += other.reserved_starts;
+        self.preemptions += other.preemptions;
         self.other_faults += other.other_faults;
     }
 }
@@ -77,7 +81,13 @@ impl Storm {
         self.rage(moves)?;
         self.calm()?;
         let checks = &self.world.checks;
-        Ok(Tally { jobs: checks.accepted.len(), launches: checks.launches(), ..self.tally })
+        Ok(Tally {
+            jobs: checks.accepted.len(),
+            launches: checks.launches(),
+            reserved_starts: checks.rules.reserved_starts,
+            preemptions: checks.rules.preemptions,
+            ..self.tally
+        })
     }
 
     fn rage(&mut self, moves: usize) -> Outcome {
@@ -215,7 +225,8 @@ fn undo_what_people_did(world: &mut World) -> Outcome {
         Request::ChangeJobs(Selection::default(), Box::new(JobAction::Release)),
         Request::ChangeJobs(Selection::default(), Box::new(JobAction::Resume)),
     ];
-    let requests: Vec<Request> = resume.chain(requests).chain(cancel).collect();
+    let requests: Vec<Request> =
+        resume.chain(requests).chain(cancel).chain(crate::reserved::last_times(records)).collect();
     requests.into_iter().for_each(|request| _ = world.send(Uid::ROOT, request));
     world.settle()
 }

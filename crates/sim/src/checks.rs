@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_config::Config;
 use muster_control::{Batch, Call, Core, Event, JobEvent, Records};
 use muster_model::{
-    Author, Condition, Excuse, IdSet, Job, JobId, Milestone, NodeRecord, NodeShare, Outcome, RequestId,
+    Author, Condition, Excuse, IdSet, Job, JobId, Milestone, NodeRecord, NodeShare, Outcome, RequestId, Run,
     Shared, StepKey, Text,
 };
 use muster_plan::place::{Machine, check_allocation};
@@ -24,6 +24,7 @@ pub struct Checks {
     /// The tasks that have at some time ended well, by job or array.
     succeeded: BTreeSet<(JobId, Option<u32>)>,
     commits: usize,
+    pub rules: crate::reserved::Rules,
     pub last_events: Vec<Event>,
 }
 
@@ -44,6 +45,7 @@ impl Checks {
             launched: BTreeSet::new(),
             succeeded: BTreeSet::new(),
             commits: 0,
+            rules: Default::default(),
             last_events: Vec::new(),
         }
     }
@@ -81,6 +83,8 @@ impl Checks {
         }
         let find = |id| records.jobs.get(id).or(disk.retired.get(id));
         for event in &batch.events {
+            self.rules
+                .follow(event, |id| records.jobs.get(&id).or(disk.retired.get(&id)).map(|job| &**job))?;
             match event {
                 Event::Job(id, JobEvent::Allocated { allocation, .. }) => {
                     let job = find(id).ok_or_else(|| format!("job {id} started and is gone"))?;
@@ -90,6 +94,13 @@ impl Checks {
                     let is_out = |node: &&str| self.nodes.get(*node).is_some_and(|it| it.excuse().is_some());
                     let out = allocation.node_names().find(is_out);
                     require!(out.is_none(), "job {id} got {out:?}, which is out of service");
+                }
+                Event::Job(id, JobEvent::Resumed(_)) => {
+                    let is_asked = batch.events.iter().any(|event| matches!(event, Event::Served(_)));
+                    require!(
+                        is_asked || has_its_cpus(records, *id),
+                        "job {id} resumed on a preemptor's CPUs"
+                    );
                 }
                 Event::NodeDeleted(name) => drop(self.nodes.remove(name)),
                 Event::Node(name, record) => {
@@ -177,8 +188,12 @@ pub fn state(core: &mut Core) -> Verdict {
     for (index, node) in snapshot.config.nodes.iter().enumerate() {
         let shares: Vec<(JobId, &NodeShare)> =
             snapshot.jobs().filter_map(|job| Some((job.id, held_share(job, &node.name)?))).collect();
-        let cpus = disjoint(shares.iter().map(|(_, share)| &share.cpus))
-            .ok_or_else(|| format!("a CPU is given twice: {shares:?}"))?;
+        let run_of = |id| snapshot.job(id).and_then(|job| job.run.as_deref());
+        let cpus_of = |test: fn(&Run) -> bool| {
+            shares.iter().filter(move |&&(id, _)| run_of(id).is_some_and(test)).map(|(_, share)| &share.cpus)
+        };
+        require!(disjoint(cpus_of(was_never_stopped)).is_some(), "a CPU is given twice: {shares:?}");
+        let cpus: IdSet = cpus_of(Run::has_cpus).flat_map(IdSet::iter).collect();
         let devices = shares.iter().flat_map(|(_, share)| &share.gres).map(|gres| &gres.devices);
         require!(disjoint(devices).is_some(), "a device is given twice: {shares:?}");
         let memory = shares.iter().map(|(_, share)| share.memory).sum::<muster_model::MiB>();
@@ -200,6 +215,22 @@ pub fn state(core: &mut Core) -> Verdict {
     }
     licenses(&snapshot.config, core.records())?;
     throttles(core.records())
+}
+
+/// An admin can resume a job on CPUs that another has by then.
+fn was_never_stopped(run: &Run) -> bool {
+    run.suspended_since.is_none() && run.charge.resumed.is_none()
+}
+
+fn has_its_cpus(records: &Records, id: JobId) -> bool {
+    let own =
+        records.jobs.get(&id).and_then(|job| job.active_run()).filter(|run| run.suspended_since.is_none());
+    let others = running(records).filter_map(|job| job.active_run()).filter(|run| was_never_stopped(run));
+    let is_apart = |theirs: &NodeShare| {
+        own.and_then(|run| run.allocation.share_of(&theirs.node))
+            .is_none_or(|own| own.cpus.is_disjoint(&theirs.cpus))
+    };
+    others.flat_map(|run| &run.allocation.nodes).all(is_apart)
 }
 
 fn held_share<'a>(job: &'a Job, node: &Text) -> Option<&'a NodeShare> {

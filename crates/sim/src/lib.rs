@@ -9,6 +9,7 @@ mod disk;
 pub mod fixture;
 mod mirror;
 mod node;
+mod reserved;
 mod site;
 mod workload;
 mod world;

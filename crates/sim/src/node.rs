@@ -1,11 +1,12 @@
 //! A stand-in for a node: it keeps `slurmd`'s side of the protocol, and its processes are only end times.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use muster_config::{InitialState, NodeConfig};
 use muster_control::Ticket;
 use muster_model::{
-    Exit, Fault, GresShare, IdSet, MiB, NodeFacts, NodeLoad, Seconds, StepId, StepKey, StepReport, Text, Time,
+    Exit, Fault, GresShare, IdSet, JobId, MiB, NodeFacts, NodeLoad, Seconds, StepId, StepKey, StepReport,
+    Text, Time,
 };
 use muster_wire::link::{Brief, Order, Registration, Report, Work};
 
@@ -124,10 +125,15 @@ impl Node {
     }
 
     /// Returns the step that the order has started, if any.
-    pub(crate) fn obey(&mut self, order: Order, now: Time) -> Result<Option<StepKey>, Finding> {
+    pub(crate) fn obey(
+        &mut self,
+        order: Order,
+        now: Time,
+        suspended: &BTreeSet<JobId>,
+    ) -> Result<Option<StepKey>, Finding> {
         match order {
             Order::Launch(brief, work) if !self.steps.contains_key(&brief.key()) => {
-                return self.launch(&brief, work, now).map(Some);
+                return self.launch(&brief, work, now, suspended).map(Some);
             }
             Order::Stop(key, _) | Order::Signal(key, 9, _) => self.kill(key, now),
             Order::Forget(key) if self.steps.remove(&key).is_some_and(|step| !step.has_ended) => {
@@ -159,6 +165,7 @@ impl Node {
         brief: &Brief,
         work: Work<muster_model::Bytes>,
         now: Time,
+        suspended: &BTreeSet<JobId>,
     ) -> Result<StepKey, Finding> {
         let key = brief.key();
         let share = brief.grant.job.run.as_ref().and_then(|run| run.allocation.share_of(&self.name));
@@ -169,7 +176,8 @@ impl Node {
         let mut others = self
             .steps
             .iter()
-            .filter(|(other, step)| (other.job, other.attempt) != (key.job, key.attempt) && !step.has_ended);
+            .filter(|(other, step)| (other.job, other.attempt) != (key.job, key.attempt) && !step.has_ended)
+            .filter(|(other, _)| !suspended.contains(&other.job) && !suspended.contains(&key.job));
         if let Some((other, _)) = others.find(|(_, step)| !step.cpus.is_disjoint(&cpus)) {
             return Err(format!("{} was sent {key} on CPUs where {other} still runs", self.name));
         }

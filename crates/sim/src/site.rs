@@ -63,6 +63,14 @@ impl Site {
             pick(rng, &[1, 3, 1000]),
             pick(rng, &features),
         );
+        let constant = match pick(rng, &["", "", "CANCEL", "REQUEUE", "SUSPEND,GANG"]) {
+            "" => constant,
+            mode => format!(
+                "{constant} GraceTime={}\nPreemptType=preempt/partition_prio\nPreemptMode={mode}\nPreemptExemptTime=0:{}",
+                pick(rng, &[0, 10]),
+                crate::reserved::EXEMPTION.0,
+            ),
+        };
         let layout =
             format!("CoresPerSocket={} ThreadsPerCore={} RealMemory=8000", rng.u32(2..=4), rng.u32(1..=2));
         Self { constant, last: rng.u32(3..=5), layout, has_switches: rng.u32(..5) == 0 }

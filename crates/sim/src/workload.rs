@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use muster_model::{
-    AfterReboot, GresRequest, GresScope, JobId, JobKind, JobRef, JobSpec, LicenseCount, Memory, MiB,
+    AfterReboot, GresRequest, GresScope, JobId, JobKind, JobRef, JobSpec, Labels, LicenseCount, Memory, MiB,
     NodeRange, Resources, Seconds, Sharing, StepFit, Time, TimeLimit,
 };
 use muster_wire::frame;
@@ -10,6 +10,7 @@ use muster_wire::request::nodes::{NodeCommand, NodeUpdate, ResumeAfter, Urgency}
 use muster_wire::request::{Cancellation, JobAction, JobChange, Request, Selection, StepRequest, Submission};
 
 use crate::node::{AGAIN, BAD_PROLOG, Program, UNKILLABLE};
+use crate::reserved;
 use crate::world::submission;
 
 /// A valid request about the first few jobs, for a fuzzer to start from.
@@ -20,7 +21,8 @@ pub fn sample_request(seed: u64) -> Request {
 /// `known` are ids that have been given out.
 pub fn request(rng: &mut Rng, known: &[JobId], now: Time) -> Request {
     let jobs = |rng: &mut Rng| Selection { jobs: vec![job_ref(rng, known)], ..Selection::default() };
-    match rng.u32(..25) {
+    match rng.u32(..27) {
+        25 | 26 => reserved::request(rng, now),
         0 => Request::Cancel(Box::new(Cancellation {
             selection: jobs(rng),
             signal: pick(rng, &[None, None, Some(9)]),
@@ -101,6 +103,11 @@ fn spec(rng: &mut Rng, known: &[JobId], now: Time) -> JobSpec {
             .map(muster_model::Shared::new),
         kill_on_invalid_dependency: maybe(rng, 50, |_| true),
         requeue: maybe(rng, 20, |_| false),
+        labels: Labels {
+            reservation: maybe(rng, 15, |rng| pick(rng, &reserved::NAMES).into()),
+            ..Labels::default()
+        }
+        .into(),
         no_kill: rng.u32(..4) == 0,
         ..JobSpec::default()
     }

@@ -357,7 +357,7 @@ impl World {
         match link.orders.pop_front() {
             Some(Order::Instruct(Instruction::Reboot)) => self.reboot(&self.nodes[index].name.clone()),
             Some(order) => {
-                node.obey(order, self.now)?
+                node.obey(order, self.now, &self.checks.rules.suspended)?
                     .into_iter()
                     .try_for_each(|key| self.checks.launched(&node.name, key))?;
                 node.let_time_pass(self.now);

@@ -77,6 +77,9 @@ pub enum Query {
     Outages(#[n(0)] Box<OutageQuery>),
     #[n(70)]
     Accounts(#[n(0)] crate::accounts::AccountsQuery),
+    /// All of them, or the one with this name.
+    #[n(90)]
+    Reservations(#[n(0)] Option<Text>, #[n(1)] Form),
 }
 
 /// The shape that the answer is to have.

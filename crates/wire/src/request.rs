@@ -118,6 +118,9 @@ pub enum Request {
     /// `scontrol top`: [`Reply::Done`].
     #[n(71)]
     Top(#[n(0)] Vec<JobRef>),
+    /// [`Reply::Created`] for a new one, and otherwise [`Reply::Done`].
+    #[n(90)]
+    ChangeReservation(#[n(0)] Box<muster_model::ReservationVerb>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -161,6 +164,9 @@ pub enum Reply {
     StepEnded(#[n(0)] Option<Fault>),
     #[n(70)]
     Accounts(#[n(0)] Receipt),
+    /// With the name of the new reservation.
+    #[n(90)]
+    Created(#[n(0)] Text),
 }
 
 /// Jobs that ran under Slurm.

@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use muster_model::Text;
-use muster_wire::query::{NodeFilter, Query};
+use muster_wire::client::Client;
+use muster_wire::query::{Form, NodeFilter, Query};
 
 use super::format::Format;
 use super::listing::{self, Listing, Subject};
@@ -64,10 +65,8 @@ static OPTIONS: &[Row] = &[
     Row::new("future", "include FUTURE nodes", |o, _| set(&mut o.filter.future, true))
         .short('F')
         .env(&["*_FUTURE"]),
-    Row::new("reservation", "say that there are none, since none can be made yet", |o, _| {
-        set(&mut o.reservations, true)
-    })
-    .short('T'),
+    Row::new("reservation", "list the advance reservations", |o, _| set(&mut o.reservations, true))
+        .short('T'),
 ];
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
@@ -79,7 +78,7 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
                 .because("name partitions with -p and nodes with -n"));
         }
         if options.reservations {
-            return cli::print("No reservations in the system\n").map(|()| ExitCode::SUCCESS);
+            return list_reservations(&options.listing).map(|()| ExitCode::SUCCESS);
         }
         options.filter.all = options.listing.all;
         let by_node = options.filter.each_node && !options.filter.out_of_service;
@@ -92,6 +91,16 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
         })?;
         Ok(ExitCode::SUCCESS)
     })
+}
+
+fn list_reservations(listing: &Listing) -> Result {
+    let (failing, query) = ("slurm_load_reservations", &|form| Query::Reservations(None, form));
+    let any = super::ask(&mut Client::new(), query(Form::Records { one_line: true, details: false }));
+    if any.map_err(|error| error.during(failing).bare())?.cells.size() == 0 && listing.notation.is_none() {
+        return cli::print("No reservations in the system\n");
+    }
+    let format = Format::of_letters("%9v %.9T %.20S %.20e %.12l  %N")?.stretching("v");
+    listing.show(&Subject { command: COMMAND.name, failing, format, default_sort: "", query })
 }
 
 impl Options {

@@ -86,7 +86,7 @@ pub static JOB_OPTIONS: &[Opt] = &[
         .env(&["*_WCKEY"]),
     Opt::new("comment", "a note to keep with the job", |o, v| set(&mut o.labels.comment, label(v)?))
         .takes("TEXT"),
-    Opt::new("reservation", "run in this reservation; none can be made, so any name is refused", |o, v| {
+    Opt::new("reservation", "run in this reservation, or in one of several", |o, v| {
         set(&mut o.labels.reservation, label(v)?)
     })
     .takes("NAME")

@@ -7,14 +7,13 @@ pub(crate) mod companions;
 pub(crate) mod history;
 pub(crate) mod node;
 pub(crate) mod partition;
+mod preemption;
 mod priority;
 mod words;
 
 use crate::Config;
 
 const DROPPED: &str = "Slurm itself has dropped it";
-const PREEMPTION: &str = "Muster has no preemption yet";
-const RESERVATIONS: &str = "Muster has no advance reservations yet";
 pub(crate) const SHARED_GPUS: &str = "Muster counts mps and shard, and does not tie them to GPUs";
 const AUTHENTICATION: &str =
     "Muster always authenticates, with the cluster key and the kernel's word on who calls";

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use muster_model::{Memory, Seconds, Text, TimeLimit};
 
-use super::PREEMPTION;
 use crate::report::{Outcome, error};
 use crate::table::{Key, Table, set};
 use crate::value::{Value, amount, limit, memory, number, one_of, time_limit};
@@ -58,9 +57,10 @@ pub(crate) const KEYS: Table<PartitionConfig> = &[
     set!("ResumeTimeout", resume_timeout, |text| inheritable(text, Seconds::read)),
     set!("PowerDownOnIdle", power_down_on_idle),
     set!("Topology", topology, |text| inheritable(text, |name| Ok((name.into(), Arc::default())))),
-    K::refused("ReqResv", "Muster has no advance reservations yet, so anyone could run here"),
+    set!("ReqResv", requires_reservation),
     K::refused("ExclusiveTopo", "Muster does not keep a switch or block to one job"),
-    K::missing("PreemptMode GraceTime", PREEMPTION),
+    set!("PreemptMode", preempt_mode, super::preemption::mode),
+    set!("GraceTime", grace_time),
     K::missing("CpuBind", "the default binding is the cluster's, from TaskPluginParam"),
 ];
 

@@ -34,8 +34,8 @@ pub(super) const COMMUNICATION: Table<Config> = &[
 pub(super) const CONTROLLER: Table<Config> = &[
     K::missing("enable_configless", "each host reads its own copy of the configuration"),
     K::missing("allow_user_triggers", "Muster has no triggers"),
-    K::missing("preempt_send_user_signal", PREEMPTION),
-    K::missing("user_resv_delete", RESERVATIONS),
+    set!("preempt_send_user_signal", preemption.send_user_signal),
+    flag!("user_resv_delete", reservations.users_delete),
     flag!("reboot_from_controller", upkeep.reboot_from_controller),
     flag!("idle_on_node_suspend", upkeep.idle_on_node_suspend),
     set!("node_reg_mem_percent", upkeep.least_memory_percent, |text| number(text, 1..=100)).shown(|it| {
@@ -166,7 +166,7 @@ pub(super) const SCHEDULER_TYPE: Table<Config> = &[
         "sched/hold sched/wiki sched/wiki2",
         "Muster would start jobs without waiting for another scheduler",
     ),
-    K::missing("sched/gang", PREEMPTION),
+    K::missing("sched/gang", preemption::TIME_SLICES),
 ];
 
 pub(super) const SCHEDULER: Table<Config> = &[
@@ -181,8 +181,9 @@ pub(super) const SCHEDULER: Table<Config> = &[
         "assoc_limit_stop",
         "a job that smaller ones keep passing has its limit's room saved for it",
     ),
-    K::missing("bf_allow_magnetic_slot", RESERVATIONS),
-    K::missing("preempt_reorder_count preempt_strict_order preempt_youngest_first", PREEMPTION),
+    K::given("bf_allow_magnetic_slot"),
+    set!("preempt_youngest_first", preemption.youngest_first),
+    K::no_effect("preempt_reorder_count preempt_strict_order", preemption::FEWEST),
     K::missing(
         "bf_hetjob_immediate bf_hetjob_prio disable_hetjob_steps enable_hetjob_steps whole_hetjob",
         "Muster has no heterogeneous jobs",

@@ -62,8 +62,11 @@ impl Reader<'_> {
     }
 
     /// Whether each applies, the key to point at, and what to say.
-    fn harms(&self) -> [(bool, &'static str, &'static str); 7] {
+    fn harms(&self) -> [(bool, &'static str, &'static str); 9] {
         let config = &self.config;
+        let shares_cpus = |partition: &PartitionConfig| {
+            matches!(partition.oversubscribe, OverSubscribe::Force(2..) | OverSubscribe::Yes(2..))
+        };
         let (power, on_disk) = (&config.power, matches!(self.files, Files::Disk(_)));
         let suspends =
             |partition: &PartitionConfig| matches!(partition.suspend_time, Some(TimeLimit::Finite(_)));
@@ -72,6 +75,16 @@ impl Reader<'_> {
         let state = &config.state_save_location;
         [
             (on_disk && self.written.place("ClusterName").is_none(), "ClusterName", "ClusterName is not set"),
+            (
+                config.preemption.gang && config.partitions.iter().any(shares_cpus),
+                "PreemptMode",
+                "PreemptMode=GANG: Muster does not time-slice jobs, so those that share CPUs run side by side",
+            ),
+            (
+                config.preemption.by.is_none() && config.preemption.mode != crate::PreemptMode::Off,
+                "PreemptMode",
+                "PreemptMode: without a PreemptType, no job is preempted",
+            ),
             (config.partitions.is_empty(), "PartitionName", "there is no partition, so no job can run"),
             (
                 !config.partitions.is_empty() && config.default_partition().is_none(),

@@ -84,7 +84,7 @@ fn every_error_is_reported_at_once() {
 fn keys_that_do_nothing_are_reported_and_do_not_stop_the_cluster() {
     let config = read(
         "CacheGroups=0\nSlurmGroup=x\nAuthType=auth/none\nSchedulerParameters=bf_window=9,odd\n\
-         PrologFlags=X11\nPreemptType=preempt/qos\nSwitchType=switch/none",
+         PrologFlags=X11\nSchedulerTimeSlice=30\nSwitchType=switch/none",
     );
     let lines = |severity| config.findings.of(severity).map(|finding| finding.place.line).collect::<Vec<_>>();
     assert_eq!((lines(Severity::NoEffect), lines(Severity::Missing)), (vec![1, 2, 3, 4], vec![5, 6]));
@@ -100,7 +100,7 @@ fn a_restriction_that_is_not_honoured_stops_the_daemons() {
         "MCSPlugin=mcs/user",
         "JobAcctGatherParams=UsePss,OverMemoryKill",
         "JobContainerType=job_container/tmpfs",
-        "PartitionName=p ReqResv=YES",
+        "PartitionName=p ExclusiveTopo=YES",
         "FrontendName=f DenyUsers=u",
     ];
     for text in restrictions {
@@ -110,7 +110,7 @@ fn a_restriction_that_is_not_honoured_stops_the_daemons() {
         "AccountingStorageEnforce=0",
         "JobSubmitPlugins=",
         "MCSPlugin=mcs/none",
-        "PartitionName=p ReqResv=NO",
+        "PartitionName=p ExclusiveTopo=NO",
     ] {
         assert!(read(text).findings.allow_start().is_ok(), "{text}");
     }

@@ -63,7 +63,7 @@ fn a_faulty_update_changes_nothing() {
         ("Nodes", "x"),
         ("MaxTmie", "5"),
         ("DefaultTime", "11"),
-        ("ReqResv", "yes"),
+        ("ExclusiveTopo", "yes"),
         ("TRESBillingWeights", "q"),
     ] {
         assert!(update(&mut config, "main", &[("MaxTime", "10"), fault]).is_err(), "{fault:?}");

@@ -11,6 +11,8 @@ use smallvec::SmallVec;
 use super::State;
 use super::turnstile::Turnstile;
 use crate::event::{Event, JobEvent};
+use crate::pecking::Pecking;
+use crate::usher::qos_rules;
 
 impl State {
     pub fn turnstile(&self) -> &Turnstile {
@@ -81,7 +83,12 @@ impl State {
 
     /// Most changes concern no job in the queue, and cost nothing that grows with it.
     pub(super) fn adopt_book(&mut self) {
-        if !self.turnstile.adopt(&self.records.book) {
+        let (old, new) = (&self.turnstile.policy().book, &self.records.book);
+        let names_accounts = self.records.head.reservations.iter().any(|it| !it.accounts.members.is_empty());
+        let changes_choices = names_accounts
+            || qos_rules(old).ne(qos_rules(new))
+            || Pecking::new(self.config(), new) != *self.pecking;
+        if changes_choices || !self.turnstile.adopt(new) {
             self.rederive();
         }
         self.turnstile.is_dated = true;

@@ -19,7 +19,14 @@ pub fn next(config: &Config, job: &Job) -> Option<Time> {
         return delays.chain(begin).chain(missed_deadline(job)).min();
     }
     let run = ticking(job)?;
-    run.steps.iter().filter_map(step_timeout).chain(warning(job, run)).chain(timeout(config, run)).min()
+    run.steps
+        .iter()
+        .filter_map(step_timeout)
+        .chain(warning(job, run))
+        .chain(timeout(config, run))
+        .chain(run.doomed_at())
+        .chain(run.cutoff())
+        .min()
 }
 
 /// Its run, if its time is running.
@@ -33,13 +40,16 @@ pub fn missed_deadline(job: &Job) -> Option<Time> {
 }
 
 pub fn warning(job: &Job, run: &Run) -> Option<Time> {
-    Some(run.end_by()? - job.spec.warning.filter(|_| !run.warned)?.before)
+    Some(
+        run.limit_end().into_iter().chain(run.cutoff()).min()?
+            - job.spec.warning.filter(|_| !run.warned)?.before,
+    )
 }
 
 pub fn timeout(config: &Config, run: &Run) -> Option<Time> {
     let own = config.partition(&run.partition).and_then(|partition| partition.over_time_limit);
     let grace: TimeLimit = own.unwrap_or(config.over_time_limit);
-    grace.end(run.end_by()? + ROUNDING)
+    grace.end(run.limit_end()? + ROUNDING)
 }
 
 pub fn step_timeout(step: &Step) -> Option<Time> {

@@ -16,10 +16,11 @@ use foldhash::HashSet;
 use imbl::Vector;
 use muster_accounts::Direction;
 use muster_config::Config;
-use muster_model::{BlobId, Job, JobId, NodeStatus, Shared, Time};
+use muster_model::{BlobId, Identity, Job, JobId, JobSpec, NodeStatus, Shared, Time};
 use muster_plan::place::{Ledger, Machine};
-use muster_plan::schedule::Planner;
-use muster_wire::request::{PartitionChange, PartitionVerb};
+use muster_plan::schedule::{Allotment, Choice, Planner};
+use muster_wire::request::{PartitionChange, PartitionVerb, Refusal};
+use smallvec::SmallVec;
 
 use self::blobs::Blobs;
 pub use self::blobs::blob_id;
@@ -30,8 +31,11 @@ use self::turnstile::Turnstile;
 use crate::event::{Event, JobEvent};
 use crate::io::{Setup, Write};
 use crate::loader::Restored;
+use crate::pecking::Pecking;
 use crate::records::{Archived, Checkpoint, Dirty, Records};
+use crate::reservations::{self, Reservations};
 use crate::roster::Roster;
+use crate::usher::Usher;
 
 pub struct State {
     /// With the partition settings of the records laid over slurm.conf's.
@@ -44,9 +48,22 @@ pub struct State {
     blobs: Blobs,
     offers: Offers,
     turnstile: Turnstile,
+    pecking: Arc<Pecking>,
     planner: Planner,
     nodes: Vector<NodeStatus>,
     clearing: HashSet<usize>,
+    /// A node has changed since reservations were last looked at.
+    nodes_changed: bool,
+}
+
+fn empty_planner(setup: &Setup, records: &Records) -> Planner {
+    let machine = Machine::new(setup.config.clone());
+    let allotments = reservations::allotments(&machine, &records.head.reservations);
+    Planner::with_allotments(machine.into(), allotments)
+}
+
+fn reservations_of<'a>(setup: &'a Setup, records: &'a Records) -> Reservations<'a> {
+    Reservations { all: &records.head.reservations, book: &records.book, admins: &setup.admins }
 }
 
 impl State {
@@ -54,7 +71,9 @@ impl State {
         let Restored { records, dirty, interner } = restored;
         let setup = nodes::in_force(&given_setup, &records);
         let mut state = Self {
-            planner: Planner::new(Arc::new(Machine::new(setup.config.clone()))),
+            planner: empty_planner(&setup, &records),
+            pecking: Pecking::new(&setup.config, &records.book).into(),
+            nodes_changed: false,
             nodes: nodes::statuses(&setup.config, &records),
             index: Index::default(),
             blobs: Blobs::default(),
@@ -88,7 +107,8 @@ impl State {
     }
 
     fn rederive(&mut self) {
-        self.planner = Planner::new(Arc::new(Machine::new(self.setup.config.clone())));
+        self.planner = empty_planner(&self.setup, &self.records);
+        self.pecking = Pecking::new(&self.setup.config, &self.records.book).into();
         self.turnstile =
             Turnstile::new(self.setup.config.clone(), &self.records, Some(self.turnstile.ranking()));
         (self.index, self.blobs, self.offers) = Default::default();
@@ -101,7 +121,7 @@ impl State {
         for job in self.records.jobs.values() {
             self.index.insert(config, job);
             self.blobs.retain(blobs::used_by(job));
-            holdings::restore(&mut self.planner, config, job);
+            holdings::restore(&mut self.planner, config, &self.pecking, job);
             if index::is_eligible(job) {
                 self.offers.touch(job.id);
             }
@@ -156,7 +176,7 @@ impl State {
         match event {
             Event::Job(id, event) => {
                 if let Some(job) = self.records.jobs.get(id) {
-                    holdings::follow(&mut self.planner, &self.setup.config, job, event);
+                    holdings::follow(&mut self.planner, &self.setup.config, &self.pecking, job, event);
                 }
             }
             Event::Node(name, record) => {
@@ -165,6 +185,7 @@ impl State {
                 }
             }
             Event::Book(_) => self.adopt_book(),
+            Event::Reservation(..) => self.rederive(),
             Event::Partition(name, change) => self.change_partition(name, change),
             _ => {}
         }
@@ -199,16 +220,47 @@ impl State {
     fn offer_node(&mut self, node: usize) {
         let config = &self.setup.config;
         let availability = nodes::availability(config, &self.nodes[node], self.clearing.contains(&node));
+        self.nodes_changed = true;
         self.planner.set_node(&config.nodes[node].name, availability);
     }
 
     /// The planner, with its queue brought up to date.
     pub fn planner(&mut self) -> &mut Planner {
         let Self { offers, turnstile, planner, index, .. } = self;
+        let usher =
+            Usher { reservations: reservations_of(&self.setup, &self.records), pecking: &self.pecking };
         let sources = Sources { roster: Roster { jobs: &self.records.jobs, members: &index.members }, index };
-        offers.refresh(&mut Entrance { turnstile, planner }, &sources);
+        offers.refresh(&mut Entrance { turnstile, planner, usher }, &sources);
         turnstile.refresh(planner, &self.records.usage);
         &mut self.planner
+    }
+
+    /// What [`Usher::choices`] makes of a job's place in a partition.
+    pub fn choices(
+        &mut self,
+        owner: &Identity,
+        spec: &JobSpec,
+        plain: Choice,
+    ) -> Result<SmallVec<[Choice; 1]>, Refusal> {
+        let usher =
+            Usher { reservations: reservations_of(&self.setup, &self.records), pecking: &self.pecking };
+        usher.choices(&mut self.planner, owner, spec, plain)
+    }
+
+    pub fn reservations(&self) -> Reservations<'_> {
+        reservations_of(&self.setup, &self.records)
+    }
+
+    pub fn allotment(&self, name: &str) -> Option<&Allotment> {
+        self.planner.allotments().iter().map(|it| &**it).find(|it| *it.name == *name)
+    }
+
+    pub fn pecking(&self) -> &Arc<Pecking> {
+        &self.pecking
+    }
+
+    pub fn take_nodes_changed(&mut self) -> bool {
+        std::mem::take(&mut self.nodes_changed)
     }
 
     /// Takes the earliest alarm if it is due. The job's next event sets its next.

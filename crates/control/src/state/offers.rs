@@ -10,6 +10,7 @@ use muster_plan::schedule::Planner;
 use super::index::{Index, is_eligible};
 use super::turnstile::Turnstile;
 use crate::roster::Roster;
+use crate::usher::Usher;
 
 #[derive(Default)]
 pub struct Offers {
@@ -27,11 +28,12 @@ pub struct Sources<'a> {
 pub struct Entrance<'a> {
     pub turnstile: &'a mut Turnstile,
     pub planner: &'a mut Planner,
+    pub usher: Usher<'a>,
 }
 
 impl Entrance<'_> {
     fn offer(&mut self, job: &Job, copies: u64) -> bool {
-        self.turnstile.offer(self.planner, job, copies)
+        self.turnstile.offer(self.planner, self.usher, job, copies)
     }
 
     fn withdraw(&mut self, job: JobId) {

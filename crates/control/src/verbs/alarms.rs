@@ -38,6 +38,13 @@ impl Core {
         if self.is_due(alarm::warning(job, run)) {
             self.warn(job);
         }
+        if self.is_due(run.doomed_at()) {
+            return self.end_job(job.id, Conclusion::of(Outcome::Preempted));
+        }
+        if self.is_due(run.cutoff()) {
+            return self
+                .end_job(job.id, Conclusion::of(Outcome::Timeout).because("its reservation was over"));
+        }
         if self.is_due(alarm::timeout(self.state.config(), run)) {
             return self.end_job(job.id, Conclusion::of(Outcome::Timeout));
         }
@@ -48,7 +55,7 @@ impl Core {
         }
     }
 
-    fn warn(&mut self, job: &Job) {
+    pub(crate) fn warn(&mut self, job: &Job) {
         let Some(warning) = job.spec.warning else { return };
         let is_meant = |step: StepId| match step {
             StepId::Batch => warning.batch_shell,

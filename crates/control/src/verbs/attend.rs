@@ -246,6 +246,8 @@ impl Core {
             partition: run.partition.clone(),
             allocation: run.allocation.clone(),
             out_of_memory: None,
+            tenure: run.tenure.clone(),
+            preemption: None,
             ..*run
         };
         let job = Job {

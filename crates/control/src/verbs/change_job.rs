@@ -1,7 +1,6 @@
 //! `scontrol hold`, `release`, `requeue`, `suspend` and `resume`.
 
-use muster_model::{Hold, Identity, Job, JobId, JobKind, JobSpec, Outcome, StepId};
-use muster_wire::link::Order;
+use muster_model::{Hold, Identity, Job, JobId, JobKind, JobSpec, Outcome};
 use muster_wire::request::{JobAction, Refusal, Reply, Selection, headline};
 
 use super::Past;
@@ -101,7 +100,7 @@ impl Core {
         Ok(())
     }
 
-    /// A suspended job keeps all that it holds, so resuming it can never overcommit a node.
+    /// As in Slurm, it resumes at once, even if its CPUs have been given to another job.
     fn suspend(&mut self, caller: &Identity, job: &Job, suspend: bool) -> Result<(), Refusal> {
         self.require_operator(caller)?;
         let run = job
@@ -111,12 +110,10 @@ impl Core {
         if run.suspended_since.is_some() == suspend {
             return Err(Refusal::new(if suspend { "Job is not running" } else { "Job is not suspended" }));
         }
-        self.emit_for(
-            job.id,
-            if suspend { JobEvent::Suspended(self.now) } else { JobEvent::Resumed(self.now) },
-        );
-        self.order_steps(job.id, |step| step.id != StepId::Extern, |key| Order::Suspend(key, suspend));
-        self.serve_step_queue(job.id);
+        if run.doomed_at().is_some() {
+            return Err(Refusal::because("Job is not running", "it has been preempted, and is about to end"));
+        }
+        self.set_suspended(job.id, suspend);
         Ok(())
     }
 }

@@ -59,6 +59,9 @@ impl Conclusion {
 impl Core {
     /// Ends the job's attempt. Its nodes come free one by one, as its processes there go.
     pub(crate) fn end_job(&mut self, id: JobId, conclusion: Conclusion) {
+        let preempted =
+            self.state.job(id).and_then(|job| super::preempt::conclusion_of(job, conclusion.outcome));
+        let conclusion = preempted.map(|it| Conclusion { exit: conclusion.exit, ..it }).unwrap_or(conclusion);
         let Conclusion { outcome, exit, note, requeue, failed_node } = conclusion;
         if self.state.job(id).is_none_or(|job| job.end.is_some()) {
             return;
@@ -159,6 +162,7 @@ impl Core {
         let Some(job) = self.job(id).filter(|job| job.steps().is_empty()) else { return };
         let Some(end) = &job.end else { return };
         self.run_epilog(&job);
+        self.note_tenure_ended(&job);
         self.power.note_use(self.state.config(), &job, self.now);
         self.tend_nodes_of(&job);
         if end.requeue {

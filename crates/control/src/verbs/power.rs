@@ -262,7 +262,7 @@ impl Core {
                 "nodes_resume": node_list(run.allocation.node_names().filter(|node| woken.contains(node))),
                 "oversubscribe": oversubscribe,
                 "partition": *run.partition,
-                "reservation": job.spec.labels.reservation.as_deref(),
+                "reservation": job.reservation().map(|name| name.as_str()),
             }))
         };
         let jobs: Vec<_> = jobs.into_iter().filter_map(|id| describe(self.state.job(id)?)).collect();

@@ -153,7 +153,7 @@ impl Core {
         let ended = job.end.as_ref().map(|end| end.outcome.stop_cause());
         let stop = ended.or(job.step(key.step).and_then(|step| step.stopping));
         let is_suspended = job.run.as_ref().is_some_and(|run| run.suspended_since.is_some());
-        let was_suspended = job.run.as_ref().is_some_and(|run| run.suspended_for.0 > 0);
+        let was_suspended = job.run.as_ref().is_some_and(|run| run.charge.resumed.is_some());
         match (stop, is_known) {
             (Some(cause), true) => {
                 let outcome = self.outcome_for_epilog(key.job).filter(|_| key.step == StepId::Extern);

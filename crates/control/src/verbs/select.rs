@@ -129,7 +129,7 @@ impl<'a> Filter<'a> {
             && has(accounts, &labels.account)
             && has(qos, &labels.qos)
             && has(wckeys, &labels.wckey)
-            && has(reservations, &labels.reservation)
+            && has(reservations, &job.reservation().cloned())
             && self.nodes.as_ref().is_none_or(|nodes| own_nodes().any(|node| nodes.contains(node)))
     }
 }

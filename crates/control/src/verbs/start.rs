@@ -16,7 +16,10 @@ impl Core {
             match self.state.planner().advance(now) {
                 Progress::Start(start) if self.state.clear_to_start(&start) => self.start(start),
                 Progress::Start(_) => {}
-                Progress::More | Progress::Preempt(_) | Progress::Resume(_) => break,
+                Progress::Preempt(start) if self.state.clear_to_start(&start) => self.preempt_for(&start),
+                Progress::Preempt(_) => {}
+                Progress::Resume(job) => self.set_suspended(job, false),
+                Progress::More => break,
                 Progress::Settled { .. } if self.state.review_limits() => {}
                 Progress::Settled { wake } => return Pace::Idle(wake),
             }
@@ -26,18 +29,33 @@ impl Core {
 
     fn start(&mut self, start: Start) {
         let charge = self.state.charge(&start);
-        let Start { job, partition, allocation, time_limit, backfilled, .. } = start;
+        let Start { job, partition, allocation, time_limit, backfilled, allotment, victims } = start;
         self.tally.backfilled += u64::from(backfilled);
-        let first_task = self.state.job(job).and_then(|job| job.array.as_ref()?.tasks.first());
-        let id = self.isolate(job, first_task.map(|task| [task].into_iter().collect()).as_ref());
+        let id = self.next_task_of(job);
+        victims.into_iter().for_each(|victim| self.displace(victim, id));
+        let tenure = allotment.map(|id| self.state.reservations().tenure(self.state.config(), id).into());
         let has_prolog = !self.state.config().hooks.prolog_slurmctld.is_empty();
         let configuring = has_prolog || !allocation.node_names().all(|node| self.is_powered(node));
         let allocation = allocation.into();
         self.emit_for(
             id,
-            JobEvent::Allocated { at: self.now, partition, allocation, time_limit, configuring, charge },
+            JobEvent::Allocated {
+                at: self.now,
+                partition,
+                allocation,
+                time_limit,
+                configuring,
+                charge,
+                tenure,
+            },
         );
         if configuring { self.configure(id) } else { self.launch(id) }
+    }
+
+    /// The job itself or, of an array, its first task in a record of its own.
+    pub(crate) fn next_task_of(&mut self, job: JobId) -> JobId {
+        let first_task = self.state.job(job).and_then(|job| job.array.as_ref()?.tasks.first());
+        self.isolate(job, first_task.map(|task| [task].into_iter().collect()).as_ref())
     }
 
     /// Takes a job whose nodes are not all up, or whose PrologSlurmctld has not run, as far as it can go.

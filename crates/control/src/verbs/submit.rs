@@ -16,6 +16,7 @@ use crate::admission::{self, TIME_LIMIT_INVALID};
 use crate::core::{Core, Verdict};
 use crate::event::Event;
 use crate::io::{Reading, Ticket, Write};
+use crate::reservations::named;
 use crate::state::blob_id;
 
 pub const INVALID_ARRAY: &str = "Invalid job array specification";
@@ -87,17 +88,19 @@ impl Core {
         earlier: Option<&Job>,
     ) -> Result<Admitted, Refusal> {
         self.check_times(spec)?;
-        if let Some(name) = &spec.labels.reservation {
-            let detail = format!("there is no reservation {name:?}: this cluster has none");
-            return Err(Refusal::because("Requested reservation is invalid", detail));
-        }
+        self.state.reservations().check(owner, spec)?;
+        let own = named(spec).find_map(|name| self.state.reservations().find(name)?.1.partition.clone());
+        spec.partitions.extend(own.filter(|_| spec.partitions.is_empty()));
         let policy = self.state.config().enforce_part_limits.unwrap_or(EnforcePartLimits::Any);
         let mut refusals = self.keep_permitted_partitions(owner, spec)?;
         let mut choices = SmallVec::new();
         let mut only_waits = false;
         for name in &spec.partitions {
-            match self.choice(owner, spec, name, earlier) {
-                Ok(choice) => choices.push(choice),
+            match self
+                .choice(owner, spec, name, earlier)
+                .and_then(|plain| self.state.choices(owner, spec, plain))
+            {
+                Ok(own) => choices.extend(own),
                 Err(refusal) => {
                     only_waits |= policy == EnforcePartLimits::No && admission::is_partition_limit(&refusal);
                     refusals.push(refusal);

@@ -142,6 +142,7 @@ pub fn amend(spec: &mut JobSpec, change: JobChange) {
         JobChange::TimeMin(least) => spec.time_min = least,
         JobChange::Partitions(partitions) => spec.partitions = partitions,
         JobChange::Nice(nice) => spec.nice = nice,
+        JobChange::Reservation(name) => spec.labels.make_mut().reservation = name,
         JobChange::Priority(priority) => (spec.priority, spec.nice) = (Some(priority), 0),
         JobChange::SiteFactor(factor) => spec.site_factor = Some(factor),
         JobChange::Begin(begin) => spec.begin = begin,

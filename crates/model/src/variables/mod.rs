@@ -77,7 +77,7 @@ pub fn job_variables(job: &Job, cluster: &str) -> Vec<Variable> {
     list.set("SLURM_JOB_USER", &job.owner.user);
     list.set_some("SLURM_JOB_ACCOUNT", labels.account.as_ref());
     list.set_some("SLURM_JOB_QOS", labels.qos.as_ref());
-    list.set_some("SLURM_JOB_RESERVATION", labels.reservation.as_ref());
+    list.set_some("SLURM_JOB_RESERVATION", job.reservation());
     list.set_some("SLURM_JOB_DEPENDENCY", spec.dependency.as_deref());
     list.set_some("SLURM_RESTART_COUNT", (job.restarts > 0).then_some(job.restarts));
     list.set("SLURM_SUBMIT_HOST", &spec.origin.host);
@@ -289,6 +289,8 @@ mod tests {
             out_of_memory: None,
             warned: false,
             suspended_since: None,
+            tenure: None,
+            preemption: None,
             suspended_for: Seconds(0),
             charge: Default::default(),
         };
@@ -310,6 +312,7 @@ mod tests {
             run: Some(Box::new(run)),
             end: None,
             setup_failed_on: None,
+            has_preempted: false,
             last_end: None,
         }
     }

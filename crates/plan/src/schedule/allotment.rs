@@ -1,10 +1,10 @@
 //! Advance reservations. They are called allotments here, since a reservation is what backfill makes for one job.
 
 use foldhash::HashMap;
-use muster_model::{Text, Time};
+use muster_model::{Text, Time, Uid};
 
 use super::span::{DAWN, NEVER, Span};
-use crate::place::{Amounts, LicenseId, Machine, NodeId, NodeSet};
+use crate::place::{Amounts, LicenseId, Machine, NodeId, NodeSet, Shape, Wishes};
 
 /// A position in the list that the planner was made with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,6 +38,16 @@ impl Allotment {
 
     pub(super) fn closes(&self) -> Time {
         self.windows.first().filter(|_| self.binds_time).map_or(NEVER, |&(_, end)| end)
+    }
+
+    /// Whether an insider of this shape would fit if no job ran.
+    pub fn could_hold(&self, machine: &Machine, shape: &Shape) -> bool {
+        let capacity = |node| self.capacity(machine, node);
+        !self.binds_nodes || shape.place(machine, &self.nodes, capacity, Wishes::of(Uid::ROOT)).is_some()
+    }
+
+    pub(super) fn capacity(&self, machine: &Machine, node: NodeId) -> Amounts {
+        machine.capacity(node) - self.rest_of(machine, node).map_or(Amounts::ZERO, Amounts::private_cpus)
     }
 
     /// The CPUs of the node that its insiders may not have.

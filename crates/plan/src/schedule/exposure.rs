@@ -56,7 +56,7 @@ impl Exposure {
     }
 }
 
-/// Whether the job is displaced, and those that came after it have left its CPUs.
+/// Whether the job is displaced, and its CPUs have no job but those that it shared them with before.
 pub(super) fn may_resume(situation: &Situation, job: JobId) -> bool {
     let exposure = situation.holdings.get(&job).map(|holding| holding.exposure);
     let Some(Exposure::Displaced { caste, since }) = exposure else { return false };
@@ -64,7 +64,7 @@ pub(super) fn may_resume(situation: &Situation, job: JobId) -> bool {
     let goes_first = |other: JobId| {
         situation.holdings.get(&other).is_some_and(|other| match other.exposure {
             Exposure::Displaced { caste: theirs, .. } => theirs.rank > caste.rank,
-            _ => other.started >= since,
+            _ => other.allocation.sharing != Sharing::Oversubscribe || other.started >= since,
         })
     };
     situation.ledger.nodes_of(job).all(|node| {

@@ -5,13 +5,13 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use muster_model::{Memory, MiB, Resources, Shared, Time, Uid};
+use muster_model::{Memory, MiB, Resources, Shared, Time};
 
 use super::level::{Level, Size};
 use super::room::Room;
 use super::span::DAWN;
 use super::{Allotment, AllotmentId};
-use crate::place::{Amounts, Machine, NodeId, NodeSet, PartitionId, Shape, Unfit, Wishes};
+use crate::place::{Amounts, Machine, NodeId, NodeSet, PartitionId, Shape, Unfit};
 
 /// A request as it applies to one partition, and perhaps one allotment. Cheap to clone.
 #[derive(Clone)]
@@ -85,8 +85,9 @@ impl ShapeRef {
 
     fn checked_against_allotment(self, machine: &Machine) -> Result<Self, Unfit> {
         let capacity = |node| self.capacity(machine, node);
-        let fits = || self.place(machine, self.nodes(), capacity, Wishes::of(Uid::ROOT)).is_some();
-        let Some(Allotment { name, .. }) = self.allotment().filter(|_| !fits()).map(|own| &**own) else {
+        let Some(Allotment { name, .. }) =
+            self.allotment().map(|own| &**own).filter(|own| !own.could_hold(machine, &self))
+        else {
             return Ok(self);
         };
         let (nodes, cpus) =
@@ -114,8 +115,7 @@ impl ShapeRef {
 
     /// The most that it could ever have of a node.
     pub(super) fn capacity(&self, machine: &Machine, node: NodeId) -> Amounts {
-        let barred = self.allotment().and_then(|allotment| allotment.rest_of(machine, node));
-        machine.capacity(node) - barred.map_or(Amounts::ZERO, Amounts::private_cpus)
+        self.allotment().map_or_else(|| machine.capacity(node), |own| own.capacity(machine, node))
     }
 
     pub fn resources(&self) -> &Shared<Resources> {

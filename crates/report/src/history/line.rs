@@ -169,7 +169,7 @@ impl<'a, 'r> Line<'a, 'r> {
     }
 
     pub fn reservation(&self) -> Option<&'a str> {
-        self.job.spec.labels.reservation.as_deref().or_else(|| verbatim(self.entry, "Reservation"))
+        self.job.reservation().map(|name| name.as_str()).or_else(|| verbatim(self.entry, "Reservation"))
     }
 
     pub fn derived_exit(&self) -> Exit {

@@ -20,7 +20,8 @@ JobId={JobID}[ ArrayJobId={ArrayID} ArrayTaskId={ArrayTaskID}][ ArrayTaskThrottl
    RunTime={TimeUsed} TimeLimit={TimeLimit} TimeMin={MinTime?N/A}
    SubmitTime={SubmitTime} EligibleTime={EligibleTime?Unknown}
    AccrueTime={AccrueTime?Unknown}
-   StartTime={StartTime?Unknown} EndTime={EndTime?Unknown} Deadline={Deadline}
+   StartTime={StartTime?Unknown} EndTime={EndTime?Unknown} Deadline={Deadline}[
+   PreemptEligibleTime={PreemptEligibleTime} PreemptTime={PreemptTime?None}]
    SuspendTime={SuspendTime} SecsPreSuspend={SecsPreSuspend} LastSchedEval={LastSchedEval} Scheduler=Main
    Partition={Partition} AllocNode:Sid={AllocNodes}:{AllocSID}
    ReqNodeList={ReqNodes?(null)} ExcNodeList={ExcNodes?(null)}
@@ -88,7 +89,9 @@ const fn identity<'a>() -> &'a [JobField<'a>] {
         JobField::new("admin_comment", "ADMIN_COMMENT", "admin's comment", |r| (&r.job.spec.labels.admin_comment).into()),
         JobField::extra("Extra", "--extra", |r| (&r.job.spec.labels.extra).into()),
         JobField::new("Network", "NETWORK", "--network", |r| (&r.job.spec.labels.network).into()),
-        JobField::new("Reservation", "RESERVATION", "reservation", |r| (&r.job.spec.labels.reservation).into()).letter('v'),
+        JobField::new("Reservation", "RESERVATION", "reservation", |r| r.job.reservation().into()).letter('v'),
+        JobField::new("PreemptTime", "PREEMPT_TIME", "when it was preempted", |r| r.job.run.as_ref().and_then(|run| run.preemption.as_ref()).map(|it| Value::Time(it.at)).into()).or("N/A"),
+        JobField::extra("PreemptEligibleTime", "from when it can be preempted", |r| r.view().snapshot.pecking.exposed_from(r.job).map(Value::Time).into()),
         JobField::new("AllocNodes", "ALLOC_NODES", "host that submitted it", |r| (&r.job.spec.origin.host).into()),
         JobField::new("AllocSID", "ALLOC_SID", "session that submitted it", |r| r.job.spec.origin.session.into()),
         JobField::new("BatchFlag", "BATCH_FLAG", "1 if it has a script", |r| (r.job.spec.kind == JobKind::Batch).into()),
@@ -166,7 +169,6 @@ const fn unused<'a>() -> &'a [JobField<'a>] {
             JobField::unused("NTPerBoard", "NTASKS_PER_BOARD", "0"),
             JobField::unused("Origin", "ORIGIN", "NA"),
             JobField::unused("OriginRaw", "ORIGIN_RAW", "NA"),
-            JobField::unused("PreemptTime", "PREEMPT_TIME", "N/A"),
             JobField::unused("Profile", "PROFILE", "NotSet"),
             JobField::unused("Reboot", "REBOOT", "0"),
             JobField::unused("ResizeTime", "RESIZE_TIME", "N/A"),

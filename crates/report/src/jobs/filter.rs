@@ -120,7 +120,8 @@ impl<'a> Matcher<'a> {
             && label(&selection.accounts, |job| &job.spec.labels.account)
             && label(&selection.qos, |job| &job.spec.labels.qos)
             && label(&selection.wckeys, |job| &job.spec.labels.wckey)
-            && label(&selection.reservations, |job| &job.spec.labels.reservation)
+            && (selection.reservations.is_empty()
+                || job.reservation().is_some_and(|name| lets(&selection.reservations, name)))
             && self.has_license(job)
             && self.has_node(job)
     }

@@ -92,7 +92,7 @@ const JOB: &[Member] = &[
     ("minimum_tmp_disk_per_node", "MinTmpDisk", Always),
     ("power.flags", "", NONE),
     ("preempt_time", "PreemptTime", Always),
-    ("preemptable_time", "", SET_TO_ZERO),
+    ("preemptable_time", "PreemptEligibleTime", Always),
     ("pre_sus_time", "SecsPreSuspend", Always),
     ("hold", "Held", Flag),
     ("priority", "PriorityLong", Always),

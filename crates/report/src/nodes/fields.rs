@@ -37,7 +37,8 @@ CPUAlloc={CPUAlloc} CPUEfctv={CPUEfctv} CPUTot={CPUs} CPULoad={CPUsLoad}
    Comment={Comment}][
    Extra={Extra}][
    InstanceId={InstanceId}][
-   InstanceType={InstanceType}]";
+   InstanceType={InstanceType}][
+   ReservationName={Reservation}]";
 
 #[rustfmt::skip]
 pub const fn fields<'a>() -> &'a [NodeField<'a>] {
@@ -102,7 +103,7 @@ pub const fn fields<'a>() -> &'a [NodeField<'a>] {
         NodeField::extra("SlurmdStartTime", "when its daemon started", |r| r.facts().map(|facts| facts.daemon_started).into()).or("None").splits(ByNode),
 
         NodeField::unused("Cluster", "CLUSTER", "N/A").letter('V'),
-        NodeField::unused("Reservation", "RESERVATION", "").letter('i'),
+        NodeField::new("Reservation", "RESERVATION", "the reservation that holds now", |r| r.reservation().into()).or("").letter('i').splits(ByNode),
     ] }
 }
 

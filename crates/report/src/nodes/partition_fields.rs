@@ -12,10 +12,10 @@ pub const RECORD: &str = "\
 PartitionName={PartitionName}
    AllowGroups={Groups?ALL} [AllowAccounts={AllowAccounts}][DenyAccounts={DenyAccounts}] [AllowQos={AllowQos}][DenyQos={DenyQos}]
    AllocNodes={AllocNodes?ALL}[ Alternate={Alternate}] Default={Default} QoS={QOS?N/A}
-   DefaultTime={DefaultTime?NONE} DisableRootJobs={DisableRootJobs} ExclusiveUser={ExclusiveUser} ExclusiveTopo=NO GraceTime=0 Hidden={Hidden}
+   DefaultTime={DefaultTime?NONE} DisableRootJobs={DisableRootJobs} ExclusiveUser={ExclusiveUser} ExclusiveTopo=NO GraceTime={GraceTime} Hidden={Hidden}
    MaxNodes={MaxNodes} MaxTime={Time} MinNodes={MinNodes} LLN={LLN} MaxCPUsPerNode={MaxCPUsPerNode} MaxCPUsPerSocket={MaxCPUsPerSocket}
    Nodes={AllNodes}
-   PriorityJobFactor={PriorityJobFactor} PriorityTier={PriorityTier} RootOnly={RootOnly} ReqResv=NO OverSubscribe={OverSubscribe}
+   PriorityJobFactor={PriorityJobFactor} PriorityTier={PriorityTier} RootOnly={RootOnly} ReqResv={ReqResv} OverSubscribe={OverSubscribe}
    OverTimeLimit={OverTimeLimit} PreemptMode={PreemptMode}
    State={PartitionState} TotalCPUs={TotalCPUs} TotalNodes={TotalNodes} SelectTypeParameters={SelectTypeParameters}
    JobDefaults={JobDefaults}
@@ -88,7 +88,9 @@ pub const fn fields<'a>() -> &'a [NodeField<'a>] {
         field!("SelectTypeParameters", "what it hands out, if not as the cluster does", |p| select_unit(p)).or("NONE"),
         field!("PriorityTier", "PRIO_TIER", "higher tiers are served first", |p| p.priority_tier).letter('p').alias("Priority"),
         field!("PriorityJobFactor", "PRIO_JOB_FACTOR", "weight in a job's priority", |p| p.priority_job_factor).letter('I'),
-        NodeField::unused("PreemptMode", "PREEMPT_MODE", "OFF").letter('M'),
+        field!("PreemptMode", "PREEMPT_MODE", "what is done to its jobs for a preemptor", |p, row| row.view.config.preemption.mode_name(p.preempt_mode)).letter('M'),
+        field!("GraceTime", "seconds that a preempted job has left", |p| p.grace_time.0),
+        field!("ReqResv", "whether its jobs need a reservation", |p| Value::yes_or_no(p.requires_reservation)),
 
         field!("ResumeTimeout", "seconds that a node may take to boot", |p| own_or_global(p.resume_timeout.map(|span| span.0))),
         field!("SuspendTimeout", "seconds that it may take to stop", |p| own_or_global(p.suspend_timeout.map(|span| span.0))),

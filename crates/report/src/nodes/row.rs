@@ -54,6 +54,15 @@ impl<'a> NodeRow<'a> {
         Some(&self.status()?.record.labels)
     }
 
+    pub fn reservation(&self) -> Option<&'a muster_model::Text> {
+        let node = self.view.snapshot.outlook.machine().node_at(*self.nodes.first()?);
+        self.view
+            .reservations_on(node)
+            .filter(|it| self.view.may_see_reservation(it))
+            .last()
+            .map(|it| &it.name)
+    }
+
     pub fn held(&self) -> Option<&'a Held> {
         Some(self.held_on(*self.nodes.first()?))
     }

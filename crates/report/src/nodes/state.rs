@@ -1,7 +1,7 @@
 //! A node's state in Slurm's words. It is always derived from the node's record and the ledger.
 
 use muster_config::InitialState;
-use muster_model::{JobId, Power};
+use muster_model::{JobId, Power, ReservationFlag};
 use muster_wire::request::Refusal;
 
 use crate::Result;
@@ -19,6 +19,8 @@ pub struct NodeState {
     pub powering_up: bool,
     pub powering_down: bool,
     pub planned: bool,
+    pub reserved: bool,
+    pub maintenance: bool,
     pub dynamic: bool,
     pub invalid: bool,
     /// In place of `drain`.
@@ -67,7 +69,9 @@ const TESTS: &[(&str, Test)] = &[
     ("reboot_requested", |state| state.reboot_requested),
     ("reboot_issued reboot^", |state| state.reboot_issued),
     ("dynamic_norm", |state| state.dynamic),
-    ("blocked maint npc perfctrs reserved resv", |_| false),
+    ("maint", |state| state.maintenance),
+    ("reserved resv", |state| state.reserved),
+    ("blocked npc perfctrs", |_| false),
 ];
 
 impl NodeState {
@@ -101,6 +105,8 @@ impl NodeState {
             silent: !status.responding
                 && base != Base::Future
                 && matches!(record.power, Power::On | Power::Rising(_)),
+            reserved: view.reservations_on(node).next().is_some(),
+            maintenance: view.reservations_on(node).any(|it| it.has(ReservationFlag::Maint)),
             powered_down: record.power == Power::Off,
             powering_up: matches!(record.power, Power::Rising(_)),
             powering_down: matches!(record.power, Power::Falling(_)),
@@ -123,6 +129,7 @@ impl NodeState {
     /// The short word, the long word and the mark that follows either.
     pub fn words(self) -> (&'static str, &'static str, &'static str) {
         let marks = [
+            (self.maintenance, "$"),
             (self.reboot_requested, "@"),
             (self.reboot_issued, "^"),
             (self.powering_up, "#"),
@@ -134,6 +141,9 @@ impl NodeState {
         let mark = marks.into_iter().find_map(|(is_so, mark)| is_so.then_some(mark)).unwrap_or_default();
         match self.base {
             _ if self.invalid => ("inval", "inval", ""),
+            Base::Idle | Base::Unknown if self.maintenance && !self.drain => {
+                ("maint", "maint", if self.silent { "*" } else { "" })
+            }
             _ if self.reboot_issued => ("boot", "reboot", "^"),
             _ if self.fail && self.is_busy() => ("failg", "failing", mark),
             _ if self.fail => ("fail", "fail", mark),
@@ -141,6 +151,7 @@ impl NodeState {
             _ if self.drain => ("drain", "drained", mark),
             Base::Down => ("down", "down", mark),
             _ if self.completing => ("comp", "completing", mark),
+            Base::Idle if self.reserved && mark.is_empty() => ("resv", "reserved", ""),
             Base::Idle if self.planned && mark.is_empty() => ("plnd", "planned", ""),
             Base::Mixed if self.planned && mark.is_empty() => ("mix", "mixed", "-"),
             Base::Idle => ("idle", "idle", mark),
@@ -166,9 +177,11 @@ impl NodeState {
             (self.dynamic, "dynamic_norm"),
             (self.invalid, "invalid_reg"),
             (self.fail, "fail"),
+            (self.maintenance, "maintenance"),
             (self.power_down, "power_down"),
             (self.reboot_requested, "reboot_requested"),
             (self.reboot_issued, "reboot_issued"),
+            (self.reserved, "reserved"),
             (self.silent, "not_responding"),
             (self.powered_down, "powered_down"),
             (self.powering_up, "powering_up"),

@@ -19,18 +19,24 @@ impl Story<'_> {
         }
         if let Some(since) = run.suspended_since {
             self.say_when(format_args!("{subject} was suspended on {nodes} at"), since, ".");
-            return self
-                .say(format_args!("An administrator can resume it with: scontrol resume {}", self.job.id));
+            if !run.has_cpus() {
+                self.say(format_args!(
+                    "An administrator can resume it with: scontrol resume {}",
+                    self.job.id
+                ));
+            }
+            return self.tenure_and_exposure(run);
         }
         self.say_when(
             format_args!("{subject} is not waiting: it has run on {nodes} since"),
             run.started,
             ".",
         );
-        match run.end_by() {
+        match run.limit_end() {
             Some(end) => self.say_when("Its time limit runs out at", end, "."),
             None => self.say("It has no time limit."),
         }
+        self.tenure_and_exposure(run);
     }
 
     pub(super) fn ended(&mut self, end: &End) {
@@ -58,6 +64,7 @@ impl Story<'_> {
             (Outcome::Failed, Exit::Signal(signal)) => format!("was killed by signal {signal}"),
             (Outcome::Cancelled(uid), _) if uid == self.job.owner.uid => "was cancelled by its owner".into(),
             (Outcome::Cancelled(uid), _) => format!("was cancelled by uid {uid}"),
+            (Outcome::Timeout, _) if end.note.is_some() => "ran out of time".into(),
             (Outcome::Timeout, _) => {
                 format!("reached its time limit of {}", self.view.snapshot.time_limit(self.job))
             }
@@ -80,7 +87,9 @@ impl Story<'_> {
         }
         if end.requeue {
             self.say("It will then wait in the queue again.");
-        } else if self.job.spec.kind == JobKind::Batch && end.note.is_none() {
+        } else if self.job.spec.kind == JobKind::Batch
+            && (end.note.is_none() || end.outcome != Outcome::Failed)
+        {
             let pattern = self.job.spec.streams.error.clone().unwrap_or_else(|| batch_output(self.job));
             let name = file_name(&pattern, self.job, FileContext::batch(run.allocation.node_names().next()));
             let path = self.job.spec.origin.work_dir.as_path().join(name.as_path());

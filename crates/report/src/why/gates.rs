@@ -14,6 +14,7 @@ impl Story<'_> {
         self.say(format_args!("{} has waited for {waited}.", self.subject()));
         self.hold();
         self.dependency();
+        self.own_reservations();
         if let Some(begin) = self.job.spec.begin.filter(|&begin| begin > self.view.now) {
             self.facts["begin"] = begin.0.into();
             self.say_when("Its --begin keeps it back until", begin, ".");
@@ -33,6 +34,7 @@ impl Story<'_> {
             Reason::Priority if self.view.snapshot.outlook.waiting(self.job.id).is_none() => {
                 self.behind_its_like()
             }
+            Reason::Reservation if self.view.snapshot.is_shut_out(self.job) => self.shut_out(),
             Reason::JobArrayTaskLimit => self.throttle(),
             Reason::PartitionDown | Reason::PartitionInactive => self.closed_partitions(),
             _ => self.queueing(),
@@ -47,6 +49,10 @@ impl Story<'_> {
             Some(Hold::User | Hold::SpecialExit) => {
                 ("user", format!("It is held, until its owner runs: {release}"))
             }
+            Some(Hold::Unreserved(name)) => (
+                "reservation",
+                format!("It was held when its reservation {name} ended. To run it outside: {release}"),
+            ),
             Some(Hold::Admin) => {
                 ("admin", format!("An administrator has held it, and only one can run: {release}"))
             }

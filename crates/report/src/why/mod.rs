@@ -5,6 +5,7 @@ mod faults;
 mod gates;
 mod limits;
 mod queueing;
+mod reserved;
 
 use std::fmt::Display;
 

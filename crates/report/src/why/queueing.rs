@@ -23,7 +23,9 @@ impl Story<'_> {
             self.facts["unavailable_nodes"] = nodes.into();
             self.node_faults(indices);
         } else {
+            self.victims();
             self.shortages(&explanation);
+            self.walls(&explanation);
             self.holders(&explanation.holders);
             self.ahead(&explanation.ahead, explanation.ahead_count);
             self.plan(explanation.planned.as_ref());
@@ -46,7 +48,8 @@ impl Story<'_> {
             .any(|shortage| shortage.resource == Resource::Nodes && shortage.free > 0);
         let best = if lacks_nodes { "the best of the other nodes" } else { "the best node" };
         explanation.shortages.iter().for_each(|shortage| self.say(shortage_sentence(shortage, best)));
-        if explanation.shortages.is_empty() && explanation.ahead_count > 0 {
+        if explanation.shortages.is_empty() && explanation.ahead_count > 0 && !is_for_reservation(explanation)
+        {
             self.say("Enough is free now, but starting it would delay a job that is ahead of it.");
         }
     }
@@ -104,7 +107,7 @@ impl Story<'_> {
         }
     }
 
-    fn who(&self, id: JobId) -> String {
+    pub(super) fn who(&self, id: JobId) -> String {
         self.other(id)
             .map_or("Another user's job".into(), |job| format!("Job {} of {}", label(job), job.owner.user))
     }
@@ -127,6 +130,10 @@ impl Story<'_> {
         changes.iter().for_each(|change| self.say(format_args!("It would start now {change}.")));
         self.facts["remedies"] = changes.into();
     }
+}
+
+pub(super) fn is_for_reservation(explanation: &Explanation) -> bool {
+    matches!(explanation.reason, Some(Reason::Allotted(_) | Reason::AllotmentClosed))
 }
 
 fn resource_key(resource: &Resource) -> String {

@@ -106,4 +106,6 @@ pub enum JobChange {
     ThreadsPerCore(#[n(0)] u32),
     #[n(57)]
     SwitchWait(#[n(0)] Seconds),
+    #[n(90)]
+    Reservation(#[n(0)] Option<Text>),
 }

@@ -39,6 +39,9 @@ static KEYS: &[(&[&str], &str, Reader)] = &[
     (&["Account"], "the account", |v| Ok(Account(text(v)))),
     (&["QOS"], "the quality of service", |v| Ok(Qos(text(v)))),
     (&["WCKey"], "the wckey", |v| Ok(Wckey(text(v)))),
+    (&["ReservationName", "Reservation"], "the reservation to run in", |v| {
+        Ok(JobChange::Reservation(text(v)))
+    }),
     (&["MailUser"], "whom to tell", |v| Ok(MailUser(text(v)))),
     (&["MailType"], "what to tell of", |v| values::mail_types(v).map(MailTypes)),
     (&["NumNodes", "ReqNodes"], "MIN[-MAX] nodes", |v| values::node_range(v).map(Nodes)),
@@ -84,7 +87,6 @@ static REFUSED: &[(&[&str], &str)] = &[
     (&["Clusters", "ClusterFeatures"], crate::queue::NO_FEDERATION),
     (&["CoreSpec", "ThreadSpec"], "only CoreSpecCount in slurm.conf sets cores aside"),
     (&["DelayBoot", "Reboot"], "nodes are not rebooted for a job"),
-    (&["ReservationName"], super::NOT_BUILT),
     (&["ResetAccrueTime"], "hold and release the job instead"),
 ];
 

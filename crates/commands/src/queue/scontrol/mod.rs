@@ -6,6 +6,7 @@ mod jobs;
 mod nodes;
 mod partitions;
 mod processes;
+mod reservations;
 mod show;
 mod update;
 
@@ -92,14 +93,14 @@ const ONE_LOG: &str = "each daemon has one log, and setdebug sets its detail";
 
 static VERBS: &[Keyword] = &[
     Keyword::new("show", 3, "KIND [NAME]: print records", show::show),
-    Keyword::new("update", 1, "JobId=, NodeName= or PartitionName=, then KEY=VALUE...", update::update),
     Keyword::new(
-        "create",
-        2,
-        "NodeName= or PartitionName=, then KEY=VALUE... as in slurm.conf",
-        update::create,
+        "update",
+        1,
+        "JobId=, NodeName=, PartitionName= or ReservationName=, then KEY=VALUE...",
+        update::update,
     ),
-    Keyword::new("delete", 3, "NodeName=NODES or PartitionName=NAME", update::delete),
+    Keyword::new("create", 2, "NodeName=, PartitionName= or reservation, then KEY=VALUE...", update::create),
+    Keyword::new("delete", 3, "NodeName=NODES, PartitionName=NAME or ReservationName=NAME", update::delete),
     Keyword::new("hold", 4, "JOBS: keep waiting jobs from starting", |s, jobs| {
         jobs::act(s, "hold", jobs, JobAction::Hold { by_user: false })
     }),
@@ -195,6 +196,7 @@ pub fn reference() -> Reference {
         .with("Commands", VERBS.iter().map(Keyword::entry))
         .with("Kinds for `show`", show::KINDS.iter().map(Keyword::entry))
         .with("Keys for `update JobId=`", job_keys::entries())
+        .with("Keys for `create reservation` and `update ReservationName=`", reservations::entries())
 }
 
 fn help() -> String {

@@ -33,12 +33,8 @@ pub static KINDS: &[Keyword] = &[
     Keyword::new("topology", 1, "[SWITCH|BLOCK|NODE]: switches or blocks", |s, name| {
         s.print_text(Query::Topology(first(name)), "slurm_load_topo error")
     }),
-    Keyword::new(
-        "reservations",
-        1,
-        "[NAME]: say that there are none, since none can be made yet",
-        |s, name| s.print(&Answer::default(), absent("Reservation", "reservations", name)),
-    ),
+    Keyword::new("reservations", 1, "[NAME]: advance reservations", reservations),
+    Keyword::new("reservationname", 12, "[NAME]: the same as reservations", reservations),
     Keyword::new("hostnames", 5, "[LIST]: a line for each name in a host list", hostnames),
     Keyword::new("hostlist", 5, "NAMES|FILE|-: the names as a host list", |_, names| fold(names, false)),
     Keyword::new("hostlistsorted", 9, "NAMES|FILE|-: the same, sorted", |_, names| fold(names, true)),
@@ -166,6 +162,12 @@ fn partitions(session: &mut Session, name: &[&str]) -> Result {
     let filter = NodeFilter { partitions: first(name).into_iter().collect(), ..session.node_filter() };
     let answer = session.fetch(Query::Partitions(filter, session.form()), "slurm_load_partitions error")?;
     session.print(&answer, absent("Partition", "partitions", name))
+}
+
+fn reservations(session: &mut Session, name: &[&str]) -> Result {
+    let answer =
+        session.fetch(Query::Reservations(first(name), session.form()), "slurm_load_reservations error")?;
+    session.print(&answer, absent("Reservation", "reservations", name))
 }
 
 fn hostnames(_: &mut Session, list: &[&str]) -> Result {

@@ -3,7 +3,7 @@
 use muster_wire::request::{JobAction, PartitionVerb, Selection};
 
 use super::job_keys::{Edit, edit};
-use super::{Session, abbreviates, jobs, too_few};
+use super::{Session, abbreviates, jobs, reservations, too_few};
 use crate::cli::{Error, Result};
 
 pub const FAILING: &str = "slurm_update error";
@@ -12,6 +12,9 @@ pub const FAILING: &str = "slurm_update error";
 pub type Pair<'a> = (&'a str, &'a str);
 
 pub fn update(session: &mut Session, words: &[&str]) -> Result {
+    if reservations::is_meant(words) {
+        return reservations::update(session, words);
+    }
     let mut pairs = pairs(words)?;
     if let Some(ids) = take(&mut pairs, "JobId", 3) {
         let selection = Selection { jobs: jobs::named_jobs(ids)?, ..Selection::default() };
@@ -25,12 +28,15 @@ pub fn update(session: &mut Session, words: &[&str]) -> Result {
         super::partitions::change(session, PartitionVerb::Update, name, changes(&pairs)?)
     } else {
         Err(Error::new("No valid entity in update command")
-            .because("give JobId=, JobName=, NodeName= or PartitionName=; steps and reservations are not supported")
+            .because("give JobId=, JobName=, NodeName=, PartitionName= or ReservationName=")
             .bare())
     }
 }
 
 pub fn create(session: &mut Session, words: &[&str]) -> Result {
+    if reservations::is_meant(words) {
+        return reservations::create(session, words);
+    }
     let mut pairs = pairs(words)?;
     if let Some(name) = take(&mut pairs, "PartitionName", 3) {
         return super::partitions::change(session, PartitionVerb::Create, name, &pairs);
@@ -38,16 +44,23 @@ pub fn create(session: &mut Session, words: &[&str]) -> Result {
     if let Some(nodes) = take(&mut pairs, "NodeName", 3) {
         return super::nodes::create(session, nodes, &pairs);
     }
-    Err(Error::new("Invalid creation entity").because("give NodeName= or PartitionName=").bare())
+    Err(Error::new("Invalid creation entity")
+        .because("give NodeName=, PartitionName= or ReservationName=")
+        .bare())
 }
 
 pub fn delete(session: &mut Session, words: &[&str]) -> Result {
+    if reservations::is_meant(words) {
+        return reservations::delete(session, words);
+    }
     match pairs(words)?[..] {
         [(key, name)] if abbreviates(key, "PartitionName", 3) => {
             super::partitions::change(session, PartitionVerb::Delete, name, &[])
         }
         [(key, nodes)] if abbreviates(key, "NodeName", 3) => super::nodes::delete(session, nodes),
-        _ => Err(Error::new("Invalid deletion entity").because("give NodeName= or PartitionName=").bare()),
+        _ => Err(Error::new("Invalid deletion entity")
+            .because("give NodeName=, PartitionName= or ReservationName=")
+            .bare()),
     }
 }
 
@@ -71,7 +84,7 @@ fn take<'a>(pairs: &mut Vec<Pair<'a>>, key: &str, least: usize) -> Option<&'a st
     Some(pairs.remove(position).1)
 }
 
-fn changes<'a>(pairs: &'a [Pair<'a>]) -> Result<&'a [Pair<'a>]> {
+pub fn changes<'a>(pairs: &'a [Pair<'a>]) -> Result<&'a [Pair<'a>]> {
     if pairs.is_empty() { Err(Error::new("No changes specified").bare()) } else { Ok(pairs) }
 }
 

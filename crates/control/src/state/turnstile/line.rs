@@ -172,8 +172,11 @@ impl Turnstile {
         let Some(guarded) = self.guarded.get(&start.job) else { return true };
         let partition = planner.machine().partition_id(&start.partition);
         let mut places = guarded.waiting.choices.iter().zip(&guarded.places);
-        let key =
-            places.find(|(choice, _)| Some(choice.shape.partition()) == partition).and_then(|it| it.1.0);
+        let key = places
+            .find(|(choice, _)| {
+                Some(choice.shape.partition()) == partition && choice.shape.allotment_id() == start.allotment
+            })
+            .and_then(|it| it.1.0);
         let Some((key, line)) = key.and_then(|key| Some((key, self.lines.get(&key)?))) else { return true };
         let withheld = |cap: &Cap| self.withheld(cap, line.head());
         let fitter = self.fitter(planner, usage, line, start.time_limit, &withheld);
@@ -206,7 +209,9 @@ impl Turnstile {
         let policy = self.policy().clone();
         let partition = &policy.config.partitions[line.shape.partition().index()];
         let narrowed = fit.narrowed.as_ref().filter(|_| fit.copies > 0);
-        let narrowed = narrowed.and_then(|resources| planner.admit(resources, &partition.name).ok());
+        let narrowed = narrowed.and_then(|resources| {
+            planner.admit_within(line.shape.allotment_id(), resources, &partition.name).ok()
+        });
         let Some(line) = self.lines.get_mut(&key) else { return };
         if narrowed.as_ref().map(address) != line.narrowed.as_ref().map(address) {
             self.changed.extend(line.offered.keys().map(|rank| rank.job));

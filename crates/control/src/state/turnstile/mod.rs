@@ -24,6 +24,7 @@ use self::waiters::Waiters;
 use crate::admission::{self, TimeRules};
 use crate::limits::{self, Fitter, Measured};
 use crate::records::Records;
+use crate::usher::Usher;
 
 /// What is known of shapes starts afresh at this many.
 const MOST_MEASURED: usize = 4096;
@@ -139,15 +140,16 @@ impl Turnstile {
     }
 
     /// Takes a job in place of what was known of it. False if none of its partitions would take it now.
-    pub fn offer(&mut self, planner: &mut Planner, job: &Job, copies: u64) -> bool {
+    pub fn offer(&mut self, planner: &mut Planner, usher: Usher, job: &Job, copies: u64) -> bool {
         let (mut choices, mut all_terms) = (SmallVec::new(), SmallVec::<[Arc<Terms>; 1]>::new());
         for partition in &job.spec.partitions {
             let terms = self.tracker.terms_of(job, partition);
             if let (None, Ok(mut choice)) = (terms.lapse, self.choice(planner, &terms, &job.spec, partition))
             {
                 choice.priority = priority(&self.ranking, job, &terms, &choice.shape, choice.time_limit);
-                choices.push(choice);
-                all_terms.push(terms);
+                choice.has_preempted = job.has_preempted;
+                choices.extend(usher.choices(planner, &job.owner, &job.spec, choice).unwrap_or_default());
+                all_terms.resize(choices.len(), terms);
             }
         }
         let waiting =

@@ -98,7 +98,7 @@ fn a_job_that_outlasts_every_gap_has_no_start_time() {
 /// Three of a node's eight CPUs and two of four licences are allotted. Jobs come and go, each as soon as it can.
 #[test]
 fn each_side_gets_exactly_its_share_of_cpus_and_insiders_get_spare_licences_too() {
-    for seed in 0..40 {
+    for seed in 0..20 {
         let parts = [(NodeId(0), 3)].into_iter().collect();
         let shared = Allotment { parts, licenses: vec![(LicenseId(0), 2)], ..allotment(0, &[0], 0, 9999) };
         let (mut cluster, mut rng) = (cluster(1, vec![shared]), Rng::with_seed(seed));

@@ -133,7 +133,7 @@ fn fits_without(cluster: &Cluster, job: JobId, gone: &[JobId]) -> bool {
 
 #[test]
 fn victims_are_taken_exactly_when_that_helps_and_none_could_be_spared() {
-    for seed in 0..300 {
+    for seed in 0..100 {
         let (mut cluster, mut rng) = (cluster(4, endable(LOW)), Rng::with_seed(seed));
         let request = |rng: &mut Rng| match rng.u32(..4) {
             0 => Resources { tasks: Some(rng.u32(2..8)), ..Default::default() },

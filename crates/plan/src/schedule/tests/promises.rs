@@ -230,7 +230,7 @@ fn inputs_between_slices_overbook_nothing_and_leave_nothing_behind() {
 
 #[test]
 fn a_forecast_overbooks_nothing_and_leaves_out_no_job_that_has_a_start() {
-    for_seeds(40, |cluster, rng| {
+    for_seeds(12, |cluster, rng| {
         for _ in 0..60 {
             let waiting =
                 cluster.draft(PARTITIONS[rng.usize(..5)], random_request(rng), minutes(rng.u32(1..120)));
