@@ -19,6 +19,7 @@ mod place;
 mod policy;
 mod preemption;
 mod queue;
+mod replay;
 mod requeue;
 mod reservations;
 mod schedule;

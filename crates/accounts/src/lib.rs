@@ -7,12 +7,14 @@
 mod book;
 pub mod decay;
 mod demand;
+mod habits;
 mod labels;
 mod limits;
 pub mod manage;
 mod policy;
 mod priority;
 mod qos;
+pub mod responsive;
 mod rights;
 mod shares;
 mod stored;
@@ -23,6 +25,7 @@ mod words;
 
 pub use book::*;
 pub use demand::*;
+pub use habits::{Habit, Habits, Kind, Lesson, Prediction, Turnover};
 pub use labels::{INVALID_ACCOUNT, INVALID_QOS};
 pub use limits::*;
 pub use policy::Policy;

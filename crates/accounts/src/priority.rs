@@ -4,17 +4,23 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use muster_config::{PriorityConfig, PriorityType};
-use muster_model::{Job, JobId, Time, TimeLimit, Tres, TresCounts};
+use muster_model::{Job, JobId, Seconds, Time, TimeLimit, Tres, TresCounts};
 use smallvec::SmallVec;
 
-use crate::{Measure, Policy, Terms, Tracker, Usage, shares};
+use crate::responsive::Assessment;
+use crate::{Measure, NORMAL, Policy, Terms, Tracker, Usage, shares};
 
 /// Under priority/basic, that of job 1. Each later id has one less, so no stream of newer jobs can pass a job.
 const FIRST_PRIORITY: i64 = 0xfffe_ffff;
 pub const TOP_PRIORITY: u32 = u32::MAX - 1;
+/// The time in which the responsive factor of an overdue job grows by 1.
+const AGEING: Seconds = Seconds(7 * 86_400);
 
 /// All that priorities depend on besides the jobs themselves, as of one moment. They stand until the next.
+#[derive(Clone)]
 pub struct Ranking {
+    /// Under priority/responsive, of each job that is free to start. Unlike the rest, they change with every job.
+    pub assessments: imbl::OrdMap<JobId, Assessment>,
     policy: Arc<Policy>,
     as_of: Time,
     /// By the id of the association.
@@ -47,6 +53,8 @@ pub struct Factors {
     pub job_size: f64,
     pub partition: f64,
     pub qos: f64,
+    /// More than 1 for a job that is overdue.
+    pub responsive: f64,
     /// One for each item of PriorityWeightTRES.
     pub tres: SmallVec<[f64; 4]>,
 }
@@ -59,6 +67,7 @@ impl Ranking {
         let rows = if is_weighed { shares(book, usage, &config.priority) } else { Vec::new() };
         Self {
             as_of: now,
+            assessments: imbl::OrdMap::new(),
             fair_shares: rows.iter().filter_map(|row| Some((row.association.id, row.factor?))).collect(),
             top_association: book.associations.values().filter_map(|it| it.priority).max().unwrap_or(0),
             top_qos: book.qos.values().map(|qos| qos.priority).max().unwrap_or(0),
@@ -144,7 +153,7 @@ impl Ranking {
     fn fixed_score(&self, job: &Job) -> Option<i64> {
         job.spec.priority.map(i64::from).or(match self.config().kind() {
             PriorityType::Basic => Some(adjusted(FIRST_PRIORITY + 1 - i64::from(job.family().0), job)),
-            PriorityType::Multifactor => None,
+            PriorityType::Multifactor | PriorityType::Responsive => None,
         })
     }
 
@@ -176,8 +185,28 @@ impl Ranking {
                 part(own_partition.into(), self.top_partition.into(), flags.raw_partition)
             }),
             qos: when(weights.qos, &|| part(own_qos, self.top_qos, flags.raw_qos)),
+            responsive: self.responsive(candidate.job),
             tres: tres.collect(),
         }
+    }
+
+    fn responsive(&self, job: &Job) -> f64 {
+        let Some((assessment, since)) = self.assessments.get(&job.id).zip(job.eligible) else { return 0.0 };
+        assessment.place.factor(f64::from(self.as_of.since(since).0) / f64::from(AGEING.0))
+    }
+
+    /// Whether resources may be kept free for it. Under priority/responsive that is not so for most jobs, since short
+    /// ones could not pass them, but it stays so for those that the site has raised above the usual.
+    pub fn reserves(&self, job: &Job, terms: &Terms) -> bool {
+        let Some(assessment) = self.assessments.get(&job.id) else { return true };
+        let Policy { book, config, .. } = &*self.policy;
+        let tier = terms.partition.and_then(|at| config.partitions.get(at)).map(|it| it.priority_tier);
+        let qos = terms.qos.as_ref().filter(|_| self.config().weights.qos > 0).map(|it| it.priority);
+        assessment.place.reserves()
+            || job.spec.priority.is_some()
+            || adjusted(0, job) > 0
+            || config.default_partition().is_some_and(|usual| tier > Some(usual.priority_tier))
+            || qos > Some(book.qos.get(NORMAL).map_or(0, |usual| usual.priority))
     }
 
     fn weighed(&self, candidate: &Candidate<'_>) -> f64 {
@@ -226,7 +255,7 @@ impl Candidate<'_> {
 
 impl Factors {
     /// Each times its weight.
-    pub fn weighed(&self, PriorityConfig { weights, .. }: &PriorityConfig) -> Self {
+    pub fn weighed(&self, PriorityConfig { weights, responsive_weight, .. }: &PriorityConfig) -> Self {
         let each = weights.tres.iter().flat_map(|weights| &weights.each);
         Self {
             age: self.age * f64::from(weights.age),
@@ -235,13 +264,14 @@ impl Factors {
             job_size: self.job_size * f64::from(weights.job_size),
             partition: self.partition * f64::from(weights.partition),
             qos: self.qos * f64::from(weights.qos),
+            responsive: self.responsive * f64::from(*responsive_weight),
             tres: self.tres.iter().zip(each).map(|(factor, (_, weight))| factor * weight.0).collect(),
         }
     }
 
     fn sum(&self) -> f64 {
-        let Self { age, association, fair_share, job_size, partition, qos, tres } = self;
-        age + association + fair_share + job_size + partition + qos + tres.iter().sum::<f64>()
+        let Self { age, association, fair_share, job_size, partition, qos, responsive, tres } = self;
+        age + association + fair_share + job_size + partition + qos + responsive + tres.iter().sum::<f64>()
     }
 }
 

@@ -1,11 +1,11 @@
 //! The rows that the book and the usage are stored in.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use minicbor::{Decode, Encode};
-use muster_model::{Shared, Time};
+use muster_model::{Shared, Text, Time, Uid};
 
-use crate::{Book, Meter, Usage, UsageChange, Used};
+use crate::{Book, Habit, Meter, Turnover, Usage, UsageChange, Used};
 
 /// The book changes seldom, and is stored whole. Every job changes some readings, so each has a row.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -16,6 +16,10 @@ pub enum Row {
     Settled(#[n(0)] Time),
     #[n(2)]
     Reading(#[n(0)] Meter, #[n(1)] Shared<Used>),
+    #[n(10)]
+    Habit(#[n(0)] Uid, #[n(1)] Shared<Habit>),
+    #[n(11)]
+    Turnovers(#[n(0)] Shared<BTreeMap<Text, Turnover>>),
 }
 
 /// The rows that have changed since they were last stored.
@@ -24,6 +28,7 @@ pub struct Unsaved {
     pub book: bool,
     settled: bool,
     meters: BTreeSet<Meter>,
+    habits: BTreeSet<Uid>,
 }
 
 impl Row {
@@ -31,6 +36,8 @@ impl Row {
         match self {
             Self::Book(stored) => *book = stored,
             Self::Settled(at) => usage.settled = at,
+            Self::Habit(user, habit) => drop(usage.habits.users.insert(user, habit)),
+            Self::Turnovers(all) => usage.habits.partitions = all,
             Self::Reading(meter, used) => drop(usage.readings.insert(meter, used)),
         }
     }
@@ -41,6 +48,7 @@ impl Unsaved {
     pub fn note(&mut self, change: &UsageChange, usage: &Usage) {
         match change {
             UsageChange::Added(meters, _) | UsageChange::Removed(meters, _) => self.meters.extend(meters),
+            UsageChange::Learned(lesson) => self.habits.extend([lesson.user]),
             UsageChange::Settled { .. } => {
                 self.settled = true;
                 self.meters.extend(usage.readings.keys());
@@ -53,7 +61,14 @@ impl Unsaved {
         let whole = [
             self.book.then(|| (0, Some(Row::Book(book.clone())))),
             self.settled.then_some((1, Some(Row::Settled(usage.settled)))),
+            (!self.habits.is_empty()).then(|| (-1, Some(Row::Turnovers(usage.habits.partitions.clone())))),
         ];
+        let habit = |user: Uid| {
+            (
+                -2 - i64::from(user.0),
+                usage.habits.users.get(&user).map(|habit| Row::Habit(user, habit.clone())),
+            )
+        };
         let reading = |meter: Meter| {
             let number = match meter {
                 Meter::Association(id) => 2 + 2 * i64::from(id),
@@ -61,7 +76,8 @@ impl Unsaved {
             };
             (number, usage.readings.get(&meter).map(|used| Row::Reading(meter, used.clone())))
         };
-        whole.into_iter().flatten().chain(self.meters.into_iter().map(reading)).collect()
+        let parts = self.meters.into_iter().map(reading).chain(self.habits.into_iter().map(habit));
+        whole.into_iter().flatten().chain(parts).collect()
     }
 }
 

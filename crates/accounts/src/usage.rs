@@ -6,6 +6,8 @@ use imbl::OrdMap;
 use minicbor::{Decode, Encode};
 use muster_model::{Real, Shared, Time, Tres, TresCounts};
 
+use crate::{Habits, Lesson};
+
 /// What usage is recorded for, by id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub enum Meter {
@@ -22,6 +24,7 @@ pub struct Usage {
     pub settled: Time,
     /// An account's reading includes all that was charged beneath it.
     pub readings: OrdMap<Meter, Shared<Used>>,
+    pub habits: Habits,
 }
 
 /// In seconds, times the QOS's UsageFactor.
@@ -52,6 +55,8 @@ pub enum UsageChange {
     },
     #[n(2)]
     Removed(#[n(0)] Vec<Meter>, #[n(1)] Used),
+    #[n(10)]
+    Learned(#[n(0)] Lesson),
 }
 
 /// A reading that has fallen below this many seconds is dropped.
@@ -64,6 +69,7 @@ impl Usage {
             UsageChange::Removed(meters, used) => {
                 meters.iter().for_each(|&meter| self.add(meter, used, -1.0))
             }
+            UsageChange::Learned(lesson) => self.habits.learn(lesson),
             UsageChange::Settled { at, kept, spared } => {
                 self.settled = *at;
                 if kept.0 < 1.0 {

@@ -33,12 +33,16 @@ pub struct PriorityConfig {
     pub dampening: u16,
     pub flags: PriorityFlags,
     pub weights: PriorityWeights,
+    /// It counts only under [`PriorityType::Responsive`].
+    pub responsive_weight: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PriorityType {
     Basic,
     Multifactor,
+    /// Multifactor with one factor more, which favours jobs that are likely to be short.
+    Responsive,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,6 +131,7 @@ impl Default for PriorityConfig {
             dampening: 1,
             flags: PriorityFlags::default(),
             weights: PriorityWeights::default(),
+            responsive_weight: 10_000,
         }
     }
 }

@@ -96,7 +96,9 @@ impl Starter<'_> {
         format!(
             "# Jobs share nodes by core and memory, and cgroup.conf holds them to their share.\n\
              SelectTypeParameters=CR_Core_Memory\nTaskPlugin=task/cgroup,task/affinity\n\
-             # In MiB, for a job that names no memory.\nDefMemPerCPU={per_cpu}\n"
+             # In MiB, for a job that names no memory.\nDefMemPerCPU={per_cpu}\n\
+             # Jobs that are likely to be short go first, until a job that they pass is overdue.\n\
+             PriorityType=priority/responsive\n"
         )
     }
 

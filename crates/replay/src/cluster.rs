@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{bail, ensure};
 use muster_config::{Config, Finding, InitialState};
-use muster_model::Seconds;
+use muster_model::{Seconds, Text};
 
 /// Each job in a pool has a bit for every processor.
 pub const MOST_PROCESSORS: u32 = 1_000_000;
@@ -27,11 +27,13 @@ pub enum Machine {
 pub struct Cluster {
     pub config: Arc<Config>,
     pub is_pool: bool,
+    /// As `sacctmgr dump` writes them.
+    pub accounts: Option<Text>,
 }
 
 impl Cluster {
     /// `settings` are lines of slurm.conf, which override those of the machine.
-    pub fn new(machine: &Machine, settings: &[String]) -> anyhow::Result<Self> {
+    pub fn new(machine: &Machine, settings: &[String], accounts: Option<Text>) -> anyhow::Result<Self> {
         for setting in settings {
             ensure!(setting.contains('=') && !setting.contains('\n'), "{setting:?} is not KEY=VALUE");
         }
@@ -49,7 +51,10 @@ impl Cluster {
             (hardware.cpus, hardware.sockets, hardware.cores_per_socket) = (processors, 1, processors);
         }
         keep_only_scheduling(&mut config);
-        Ok(Self { config: Arc::new(config), is_pool: matches!(machine, Machine::Pool(_)) })
+        if accounts.is_none() {
+            do_without_accounts(&mut config);
+        }
+        Ok(Self { accounts, config: Arc::new(config), is_pool: matches!(machine, Machine::Pool(_)) })
     }
 
     /// What there is to say of the settings, such as that one has no effect.
@@ -83,5 +88,13 @@ fn keep_only_scheduling(config: &mut Config) {
     for partition in &mut config.partitions {
         (partition.allow_groups, partition.alloc_nodes, partition.root_only) = (None, None, false);
         (partition.suspend_time, partition.power_down_on_idle) = (None, false);
+    }
+}
+
+/// Nobody can be refused for lack of an account. Unless age or usage is weighed, no priority changes with time either.
+fn do_without_accounts(config: &mut Config) {
+    config.accounting = Default::default();
+    if config.priority.weights.age == 0 && config.priority.weights.fair_share == 0 {
+        config.priority.calc_period = Seconds(86_400);
     }
 }

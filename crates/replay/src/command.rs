@@ -8,6 +8,7 @@ use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, ensure};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use muster_model::Text;
 use muster_wire::local::Site;
 
 use crate::cluster::{Cluster, MOST_PROCESSORS, Machine};
@@ -30,6 +31,9 @@ pub struct Sim {
     /// Replay on the cluster of this slurm.conf [default with --history: this cluster's]
     #[arg(long, value_name = "FILE", conflicts_with = "processors")]
     conf: Option<PathBuf>,
+    /// Accounts, shares, limits and QOS, as `sacctmgr dump` writes them [default: equal shares]
+    #[arg(long, value_name = "FILE")]
+    accounts: Option<PathBuf>,
     /// A line of slurm.conf, which overrides the file's; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -51,11 +55,15 @@ impl Sim {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let (name, log) = self.read_log()?;
         let machine = self.machine(&log)?;
+        let accounts = self.accounts.as_deref().map(read_accounts).transpose()?;
         let mut settings = vec![self.set.clone()];
         settings.extend((!self.compare.is_empty()).then(|| [&self.set[..], &self.compare].concat()));
-        let clusters = settings.iter().map(|it| Cluster::new(&machine, it)).collect::<Result<Vec<_>, _>>()?;
+        let clusters = settings
+            .iter()
+            .map(|it| Cluster::new(&machine, it, accounts.clone()))
+            .collect::<Result<Vec<_>, _>>()?;
         clusters.last().into_iter().flat_map(Cluster::remarks).for_each(|it| eprintln!("muster: {it}"));
-        let schedules = replay_all(&log, &clusters);
+        let schedules = replay_all(&log, &clusters)?;
         ensure_some_ran(&name, &log, &schedules[0])?;
         if let Some(path) = &self.out {
             write_file(path, |file| log::write_swf(&log, &schedules[0], file))?;
@@ -110,6 +118,11 @@ impl Sim {
     }
 }
 
+fn read_accounts(path: &Path) -> anyhow::Result<Text> {
+    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.into())
+}
+
 /// This program is `sacct` too, which knows what the caller may see.
 fn read_history(since: &str) -> anyhow::Result<Log> {
     let mut sacct = Command::new(std::env::current_exe()?);
@@ -121,7 +134,7 @@ fn read_history(since: &str) -> anyhow::Result<Log> {
 }
 
 /// Side by side, with a bar for each if there is a terminal.
-fn replay_all(log: &Log, clusters: &[Cluster]) -> Vec<Schedule> {
+fn replay_all(log: &Log, clusters: &[Cluster]) -> anyhow::Result<Vec<Schedule>> {
     let bars = MultiProgress::new();
     let style = ProgressStyle::with_template("{wide_bar} {human_pos} of {human_len} jobs, {eta} to go");
     let style = style.expect("the template is well formed");

@@ -2,20 +2,23 @@
 //!
 //! The core is told what `sbatch` would tell it. Only the stand-in nodes know how long a job will run.
 
+use anyhow::bail;
 use foldhash::HashMap;
 use muster_config::InitialState;
 use muster_control::{Batch, Call, Core, Effect, Event, Input, JobEvent, Pace, Restored, Setup, Ticket};
 use muster_model::{
-    Bytes, Gid, Identity, JobId, JobSpec, Labels, NodeFacts, NodeLoad, Outcome, RequestId, Resources,
-    Seconds, Shared, Text, Time, TimeLimit, Uid,
+    Bytes, Gid, Identity, JobId, JobKind, JobSpec, Labels, NodeFacts, NodeLoad, Outcome, RequestId,
+    Resources, Seconds, Shared, StepId, StepKey, StepReport, Text, Time, TimeLimit, Uid,
 };
 use muster_wire::PROTOCOL_VERSION;
-use muster_wire::link::Registration;
+use muster_wire::accounts::{AccountsChange, AccountsVerb};
+use muster_wire::link::{Registration, Report};
 use muster_wire::request::{Envelope, Reply, Request, Submission};
 
+use crate::accounts::equal_shares;
 use crate::cluster::Cluster;
 use crate::log::{Log, Logged};
-use crate::nodes::Nodes;
+use crate::nodes::{End, Nodes};
 use crate::schedule::Schedule;
 
 const FIRST_UID: u32 = 1000;
@@ -37,15 +40,18 @@ struct Driver<'a> {
     submitted: usize,
     /// Where in the log each unfinished job is.
     places: HashMap<JobId, usize>,
+    /// Only a batch job can be requeued. Where nothing can preempt a job, a bare allocation does, and costs less.
+    script: Option<Bytes>,
     /// What all jobs have in common, and the requests for each number of CPUs.
-    blank: (JobSpec, Bytes),
+    blank: JobSpec,
     requests: HashMap<u32, Shared<Resources>>,
     schedule: Schedule,
 }
 
 /// `progress` is told now and then how many jobs are done with.
-pub fn replay(log: &Log, cluster: &Cluster, progress: impl Fn(usize)) -> Schedule {
+pub fn replay(log: &Log, cluster: &Cluster, progress: impl Fn(usize)) -> anyhow::Result<Schedule> {
     let mut driver = Driver::new(log, cluster);
+    driver.load_accounts()?;
     driver.register_nodes();
     let mut last_activity = driver.now;
     for turn in 0u64.. {
@@ -63,7 +69,7 @@ pub fn replay(log: &Log, cluster: &Cluster, progress: impl Fn(usize)) -> Schedul
     std::mem::take(&mut driver.places)
         .into_keys()
         .for_each(|_| driver.leave_out("never started in the replay".into()));
-    driver.schedule
+    Ok(driver.schedule)
 }
 
 impl<'a> Driver<'a> {
@@ -71,20 +77,21 @@ impl<'a> Driver<'a> {
         let now = log.jobs.first().map_or(Time(0), |job| job.submitted);
         let setup =
             Setup { config: cluster.config.clone(), admins: vec![Uid::ROOT], groups: HashMap::default() };
-        let identity = |(name, id): (&Text, u32)| {
-            let (user, group) = (name.clone(), name.clone());
-            Shared::new(Identity { uid: Uid(id), gid: Gid(id), groups: Vec::new(), user, group })
-        };
+        let is_batch = !cluster.is_pool || cluster.accounts.is_some();
         Self {
             log,
             cluster,
             core: Core::new(setup, Restored::default(), now),
             nodes: Nodes::default(),
             now,
-            users: log.users.iter().zip(FIRST_UID..).map(identity).collect(),
+            users: log.users.iter().zip(FIRST_UID..).map(|(name, id)| identity(name, id)).collect(),
             submitted: 0,
             places: HashMap::default(),
-            blank: Default::default(),
+            script: is_batch.then(Bytes::default),
+            blank: JobSpec {
+                kind: if is_batch { JobKind::Batch } else { JobKind::Detached },
+                ..JobSpec::default()
+            },
             requests: HashMap::default(),
             schedule: Schedule {
                 processors: cluster.processors(),
@@ -92,6 +99,24 @@ impl<'a> Driver<'a> {
                 left_out: log.left_out.clone(),
             },
         }
+    }
+
+    fn load_accounts(&mut self) -> anyhow::Result<()> {
+        let Cluster { config, accounts, .. } = self.cluster;
+        let made_up = || (config.priority.weights.fair_share > 0).then(|| equal_shares(self.log).into());
+        let Some(text) = accounts.clone().or_else(made_up) else { return Ok(()) };
+        let words = vec![format!("Cluster={}", config.cluster_name).into()];
+        let change = AccountsChange { verb: AccountsVerb::Load(text), words, commit: true };
+        self.call(Ticket(u64::MAX), identity(&"root".into(), 0), Request::ChangeAccounts(Box::new(change)));
+        for effect in self.core.take_batch().effects {
+            if let Effect::Reply(_, Reply::Refused(refusal)) = effect {
+                bail!(
+                    "cannot load the accounts: {refusal}: {}",
+                    refusal.detail.as_deref().unwrap_or_default()
+                );
+            }
+        }
+        Ok(())
     }
 
     fn register_nodes(&mut self) {
@@ -106,8 +131,8 @@ impl<'a> Driver<'a> {
     /// Does all that happens in this second, and says when the core wants its next turn.
     fn settle(&mut self) -> Option<Time> {
         loop {
-            while let Some(report) = self.nodes.take_report(self.now) {
-                self.core.handle(report, self.now);
+            while let Some(end) = self.nodes.take_end(self.now) {
+                self.report_end(end);
             }
             while let Some(job) = self.log.jobs.get(self.submitted).filter(|job| job.submitted <= self.now) {
                 self.submit(job);
@@ -123,7 +148,7 @@ impl<'a> Driver<'a> {
     }
 
     fn submit(&mut self, job: &Logged) {
-        let (spec, nothing) = (self.spec(job), Some(self.blank.1.clone()));
+        let (spec, nothing) = (self.spec(job), self.script.clone());
         let submission = Submission {
             spec,
             hold: false,
@@ -132,14 +157,31 @@ impl<'a> Driver<'a> {
             granted: Vec::new(),
         };
         let ticket = Ticket(self.submitted as u64);
-        let envelope = Envelope {
-            version: PROTOCOL_VERSION,
-            id: RequestId(u128::from(ticket.0).to_le_bytes()),
-            request: Request::Submit(Box::new(submission)),
-        };
         self.submitted += 1;
-        self.core
-            .handle(Input::Call(Call { ticket, caller: self.users[job.user].clone(), envelope }), self.now);
+        self.call(ticket, self.users[job.user].clone(), Request::Submit(Box::new(submission)));
+    }
+
+    fn call(&mut self, ticket: Ticket, caller: Shared<Identity>, request: Request) {
+        let id = RequestId(u128::from(ticket.0).to_le_bytes());
+        let envelope = Envelope { version: PROTOCOL_VERSION, id, request };
+        self.core.handle(Input::Call(Call { ticket, caller, envelope }), self.now);
+    }
+
+    fn report_end(&mut self, End { link, key, exit }: End) {
+        match link {
+            Some(link) => {
+                let report = Report::Ended(key, StepReport { exit, ..StepReport::default() });
+                self.core.handle(Input::Reported(link, report), self.now);
+            }
+            None => {
+                let owner = self.users[self.log.jobs[self.places[&key.job]].user].clone();
+                self.call(Ticket(u64::MAX), owner, Request::Finish(key.job, exit));
+            }
+        }
+    }
+
+    fn launch(&mut self, link: Option<Ticket>, key: StepKey) {
+        self.nodes.launch(link, key, self.log.jobs[self.places[&key.job]].run, self.now);
     }
 
     fn spec(&mut self, job: &Logged) -> JobSpec {
@@ -154,7 +196,7 @@ impl<'a> Driver<'a> {
             partitions: if self.cluster.is_pool { Vec::new() } else { job.partitions.clone() },
             time_limit: job.limit.map(TimeLimit::Finite),
             labels: labels.into(),
-            ..self.blank.0.clone()
+            ..self.blank.clone()
         }
     }
 
@@ -165,19 +207,18 @@ impl<'a> Driver<'a> {
                     self.places.insert(it.job, ticket.0 as usize);
                 }
                 Effect::Reply(ticket, Reply::Refused(refusal)) => self.refused(ticket, &refusal.headline),
-                Effect::Launch(link, brief, _) => {
-                    let run = self.log.jobs[self.places[&brief.key().job]].run;
-                    self.nodes.launch(link, brief.key(), run, self.now);
-                }
+                Effect::Launch(link, brief, _) => self.launch(Some(link), brief.key()),
                 Effect::Order(_, order) => self.nodes.obey(&order, self.now),
                 _ => {}
             }
         }
         for event in events {
-            if let Event::Job(id, JobEvent::Ended(end)) = event
-                && !end.requeue
-            {
-                self.ended(id, end.outcome);
+            match event {
+                Event::Job(job, JobEvent::Allocated { .. }) if self.script.is_none() => {
+                    self.launch(None, StepKey { job, attempt: 0, step: StepId::Batch });
+                }
+                Event::Job(id, JobEvent::Ended(end)) if !end.requeue => self.ended(id, end.outcome),
+                _ => {}
             }
         }
     }
@@ -203,4 +244,9 @@ impl<'a> Driver<'a> {
     fn leave_out(&mut self, cause: String) {
         *self.schedule.left_out.entry(cause.into()).or_default() += 1;
     }
+}
+
+fn identity(name: &Text, id: u32) -> Shared<Identity> {
+    let (user, group) = (name.clone(), name.clone());
+    Shared::new(Identity { uid: Uid(id), gid: Gid(id), groups: Vec::new(), user, group })
 }

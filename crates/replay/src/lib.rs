@@ -3,6 +3,7 @@
 //! A `log` is read, and a `cluster` is configured. The `driver` plays the users and stand-in `nodes` run the jobs.
 //! The schedule is summed up in `figures`, which each `report` shows.
 
+mod accounts;
 mod cluster;
 mod command;
 mod driver;

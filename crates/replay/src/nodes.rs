@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
-use muster_control::{Input, Ticket};
-use muster_model::{Exit, Seconds, StepKey, StepReport, Time};
-use muster_wire::link::{Order, Report};
+use muster_control::Ticket;
+use muster_model::{Exit, Seconds, StepKey, Time};
+use muster_wire::link::Order;
 
 #[derive(Default)]
 pub struct Nodes {
@@ -14,8 +14,15 @@ pub struct Nodes {
     ends: BTreeSet<(Time, StepKey)>,
 }
 
+pub struct End {
+    /// That of the node, if the job has a script on one.
+    pub link: Option<Ticket>,
+    pub key: StepKey,
+    pub exit: Exit,
+}
+
 struct Script {
-    link: Ticket,
+    link: Option<Ticket>,
     /// It had this much to do when it last started or stopped.
     left: Seconds,
     since: Time,
@@ -23,7 +30,7 @@ struct Script {
 }
 
 impl Nodes {
-    pub fn launch(&mut self, link: Ticket, key: StepKey, run: Seconds, now: Time) {
+    pub fn launch(&mut self, link: Option<Ticket>, key: StepKey, run: Seconds, now: Time) {
         self.scripts.insert(key, Script { link, left: run, since: now, exit: Exit::SUCCESS });
         self.ends.insert((now + run, key));
     }
@@ -48,11 +55,11 @@ impl Nodes {
         self.ends.first().map(|&(at, _)| at)
     }
 
-    /// The report of a script that has ended by now.
-    pub fn take_report(&mut self, now: Time) -> Option<Input> {
+    /// Of a script that has ended by now.
+    pub fn take_end(&mut self, now: Time) -> Option<End> {
         self.next_end().filter(|&at| at <= now)?;
         let (_, key) = self.ends.pop_first()?;
         let Script { link, exit, .. } = self.scripts.remove(&key)?;
-        Some(Input::Reported(link, Report::Ended(key, StepReport { exit, ..StepReport::default() })))
+        Some(End { link, key, exit })
     }
 }

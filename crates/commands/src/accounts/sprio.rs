@@ -132,6 +132,7 @@ impl Options {
         let last = [
             (self.long && has("Q"), column("n", 10)),
             (has("Q"), column("Q", 10)),
+            (has("E"), column("E", 10)),
             (self.long && !is_plain, " %.11N".into()),
             (has("T"), column("T", 20)),
         ];

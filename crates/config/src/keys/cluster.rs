@@ -93,6 +93,10 @@ pub(crate) const KEYS: Table<Config> = &[
     field!("PriorityWeightJobSize", priority.weights.job_size),
     field!("PriorityWeightPartition", priority.weights.partition),
     field!("PriorityWeightQOS", priority.weights.qos),
+    set!("PriorityWeightResponsive", priority.responsive_weight).shown(|it| {
+        (it.priority.kind() == crate::PriorityType::Responsive)
+            .then(|| it.priority.responsive_weight.to_string())
+    }),
     K::with("PriorityWeightTRES", |it, text| priority::set_weights(&mut it.priority.weights.tres, text))
         .shown(|it| priority::show_weights(&it.priority.weights.tres)),
     K::words("TopologyPlugin", Closed, words::TOPOLOGY),

@@ -16,6 +16,8 @@ pub(super) const TYPE: Table<Config> = &[
         Ok(Some(PriorityType::Multifactor))
     })
     .shown(|it| (it.priority.kind() == PriorityType::Multifactor).then(String::new)),
+    set!("priority/responsive", priority.written_kind, |_| Ok(Some(PriorityType::Responsive)))
+        .shown(|it| (it.priority.kind() == PriorityType::Responsive).then(String::new)),
 ];
 
 pub(super) const FLAGS: Table<Config> = &[

@@ -55,6 +55,11 @@ impl State {
         self.turnstile.review(&self.planner, &self.records.usage)
     }
 
+    /// Jobs whose due times have come are overdue from the planner's next turn on.
+    pub fn set_clock(&mut self, now: Time) {
+        self.turnstile.assessor.now = now;
+    }
+
     pub fn is_ranking_dated(&self) -> bool {
         self.turnstile.is_dated
     }

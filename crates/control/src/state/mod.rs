@@ -122,7 +122,7 @@ impl State {
             self.index.insert(config, job);
             self.blobs.retain(blobs::used_by(job));
             holdings::restore(&mut self.planner, config, &self.pecking, job);
-            if index::is_eligible(job) {
+            if index::is_eligible(job) || job.active_run().is_some() {
                 self.offers.touch(job.id);
             }
         }
@@ -227,6 +227,9 @@ impl State {
     /// The planner, with its queue brought up to date.
     pub fn planner(&mut self) -> &mut Planner {
         let Self { offers, turnstile, planner, index, .. } = self;
+        if turnstile.is_responsive() {
+            turnstile.assess(planner, &self.records, &mut offers.stale);
+        }
         let usher =
             Usher { reservations: reservations_of(&self.setup, &self.records), pecking: &self.pecking };
         let sources = Sources { roster: Roster { jobs: &self.records.jobs, members: &index.members }, index };

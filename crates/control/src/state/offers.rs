@@ -14,7 +14,7 @@ use crate::usher::Usher;
 
 #[derive(Default)]
 pub struct Offers {
-    stale: Vec<JobId>,
+    pub stale: Vec<JobId>,
     /// For each array with a throttle, the records among which its room is shared out.
     throttled: HashMap<JobId, Vec<JobId>>,
 }

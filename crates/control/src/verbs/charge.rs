@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muster_accounts::{Meter, UsageChange, Used, decay};
+use muster_accounts::{Kind, Lesson, Meter, UsageChange, Used, decay, responsive};
 use muster_config::ResetPeriod;
 use muster_model::{Job, JobId, Outcome, Real, Seconds, Shared};
 
@@ -56,6 +56,29 @@ impl Core {
         {
             self.emit(Event::Usage(UsageChange::Added(meters, used)));
         }
+        if let Event::Job(id, JobEvent::Ended(end)) = event
+            && let Some(lesson) = self.lesson(*id, end.outcome)
+        {
+            self.emit(Event::Usage(UsageChange::Learned(lesson)));
+        }
+    }
+
+    /// What priority/responsive learns from a job's end. One that the cluster cut short tells nothing.
+    fn lesson(&self, id: JobId, outcome: Outcome) -> Option<Lesson> {
+        use Outcome::{Cancelled, Completed, Failed, OutOfMemory, Timeout};
+        let turnstile = Some(self.state.turnstile()).filter(|it| it.is_responsive())?;
+        let is_own = matches!(outcome, Completed | Failed | Cancelled(_) | Timeout | OutOfMemory);
+        let job = self.state.job(id).filter(|_| is_own)?;
+        let run = job.active_run().filter(|run| !run.configuring)?;
+        let capacity = turnstile.policy().capacity(self.state.config().partition_index(&run.partition));
+        Some(Lesson {
+            user: job.owner.uid,
+            kind: Kind::of(&job.spec),
+            ran: job.elapsed(self.now),
+            partition: run.partition.clone(),
+            share: Real(responsive::share(&run.tres(), capacity)),
+            ended: self.now,
+        })
     }
 
     fn settle_usage(&mut self, kept: f64) {

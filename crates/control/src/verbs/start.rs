@@ -11,6 +11,7 @@ impl Core {
         if let Some(until) = self.links.gathering_until(self.now) {
             return Pace::Idle(Some(until));
         }
+        self.state.set_clock(self.now);
         for _ in 0..SLICE {
             let now = self.now;
             match self.state.planner().advance(now) {
@@ -21,7 +22,9 @@ impl Core {
                 Progress::Resume(job) => self.set_suspended(job, false),
                 Progress::More => break,
                 Progress::Settled { .. } if self.state.review_limits() => {}
-                Progress::Settled { wake } => return Pace::Idle(wake),
+                Progress::Settled { wake } => {
+                    return Pace::Idle(wake).and(Pace::Idle(self.state.turnstile().assessor.next_due()));
+                }
             }
         }
         Pace::Busy

@@ -31,6 +31,8 @@ pub struct Ledger {
 pub struct Held {
     holders: Vec<Holder>,
     cpus: IdSet,
+    /// Two holders may have a CPU in common, so that one's leaving need not free it.
+    may_overlap: bool,
     taken: Amounts,
 }
 
@@ -93,13 +95,14 @@ impl Held {
     }
 
     fn add(&mut self, holder: Holder) {
+        self.may_overlap |= !self.cpus.is_disjoint(&holder.share().cpus);
         self.cpus.insert_all(&holder.share().cpus);
         self.taken += holder.amounts;
         self.holders.push(holder);
     }
 
     fn remove(&mut self, position: usize) {
-        let overlapped = self.is_oversubscribed();
+        let overlapped = self.may_overlap && self.is_oversubscribed();
         let holder = self.holders.remove(position);
         self.taken -= holder.amounts;
         self.cpus.remove_all(&holder.share().cpus);
@@ -109,7 +112,7 @@ impl Held {
     }
 
     fn holder(&self, job: JobId) -> Option<usize> {
-        self.holders.iter().position(|holder| holder.job == job)
+        self.holders.iter().rposition(|holder| holder.job == job)
     }
 }
 

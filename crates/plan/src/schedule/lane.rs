@@ -45,6 +45,8 @@ pub struct Lane {
     /// No job of the lane asks for less memory than this shape, or less time than `shortest`.
     pub leanest: ShapeRef,
     pub shortest: Span,
+    /// No job of the lane that ranks after this may have a reservation.
+    pub last_reserver: Option<Rank>,
 }
 
 #[derive(Clone)]
@@ -120,6 +122,10 @@ impl Entry {
         Self { rank, demand, waiting }
     }
 
+    fn as_reserver(&self) -> Option<Rank> {
+        self.choice().reserves.then_some(self.rank)
+    }
+
     pub fn choice(&self) -> &Choice {
         &self.waiting.choices[self.rank.choice as usize]
     }
@@ -146,9 +152,10 @@ impl Lane {
         let leanest = entries.iter().min_by_key(|entry| entry.demand.memory).unwrap_or(&entries[0]);
         let (leanest, shortest) = (leanest.choice().shape.clone(), least_of(&entries).span);
         entries.sort_unstable_by_key(|entry| entry.rank);
+        let last_reserver = entries.iter().rev().find_map(Entry::as_reserver);
         let mut entries = entries.into_iter().peekable();
         let next = || entries.peek().is_some().then(|| Chunk::new(entries.by_ref().take(CHUNK).collect()));
-        Self { chunks: Arc::new(std::iter::from_fn(next).collect()), leanest, shortest }
+        Self { chunks: Arc::new(std::iter::from_fn(next).collect()), leanest, shortest, last_reserver }
     }
 
     pub fn partition(&self) -> PartitionId {
@@ -189,6 +196,7 @@ impl Lane {
 
     pub fn insert(&mut self, entry: Entry) {
         self.shortest = self.shortest.min(entry.demand.span);
+        self.last_reserver = self.last_reserver.max(entry.as_reserver());
         if entry.demand.memory < self.leanest.memory_asked() {
             self.leanest = entry.choice().shape.clone();
         }

@@ -276,7 +276,9 @@ pub fn can_start(situation: &Situation, occupancy: &Occupancy, plan: &Plan, ask:
 
 /// Whether any job before `rank` could use a node or a licence that this shape could.
 fn is_contested(situation: &Situation, rank: Rank, shape: &ShapeRef) -> bool {
-    let mut ahead = situation.open_lanes().filter(|(_, lane)| lane.head().rank < rank);
+    let mut ahead = situation
+        .open_lanes()
+        .filter(|(_, lane)| lane.head().rank < rank && lane.last_reserver >= Some(lane.head().rank));
     ahead.any(|(_, lane)| competes(situation, &lane.leanest, shape))
 }
 

@@ -167,7 +167,10 @@ impl Plan {
     /// Deals with the next job in line, and says for how many nodes it reserved.
     pub fn extend(&mut self, situation: &Situation, occupancy: &Occupancy) -> usize {
         let Some((rank, key)) = self.line.pop_first() else { return 0 };
-        let lane = situation.queue.lane(key).filter(|lane| self.is_due(situation, lane));
+        let lane = situation
+            .queue
+            .lane(key)
+            .filter(|lane| lane.last_reserver >= Some(rank) && self.is_due(situation, lane));
         let Some((lane, entry)) = lane.and_then(|lane| Some((lane, lane.entries_from(rank).next()?))) else {
             return 0;
         };

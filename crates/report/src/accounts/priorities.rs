@@ -81,6 +81,14 @@ static KIND: Kind<Row> = Kind {
         &factor!("JobSize", "JOBSIZE", 'j', 'J', job_size, "its part of the cluster"),
         &factor!("Partition", "PARTITION", 'p', 'P', partition, "its partition's PriorityJobFactor"),
         &factor!("QOS", "QOS", 'q', 'Q', qos, "its QOS's priority"),
+        &factor!(
+            "Responsive",
+            "RESPONSIVE",
+            'e',
+            'E',
+            responsive,
+            "more if it is likely to be short, and 1 or more once it is overdue"
+        ),
     ],
     style: Style::Queue,
     record: "",
@@ -135,6 +143,7 @@ pub fn weights(view: View) -> Answer {
         ('J', it.job_size),
         ('P', it.partition),
         ('Q', it.qos),
+        ('E', if config.kind() == PriorityType::Responsive { config.responsive_weight } else { 0 }),
     ];
     let tres = joined(tres_weights(config).map(|(name, weight)| format!("{name}={weight}")));
     let all = numbers

@@ -6,6 +6,7 @@ mod gates;
 mod limits;
 mod queueing;
 mod reserved;
+mod responsive;
 
 use std::fmt::Display;
 

@@ -28,6 +28,7 @@ impl Story<'_> {
             self.walls(&explanation);
             self.holders(&explanation.holders);
             self.ahead(&explanation.ahead, explanation.ahead_count);
+            self.assessment();
             self.plan(explanation.planned.as_ref());
         }
         if let Some(until) = explanation.switches_until {

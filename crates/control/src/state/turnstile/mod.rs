@@ -5,6 +5,7 @@
 //! limit's [`Waiters`] and is looked at again only when the limit eases. A limit that tightens is noticed late: when
 //! the planner is about to start one of the line's jobs, or has made it a reservation.
 
+mod assessor;
 mod line;
 mod waiters;
 
@@ -19,6 +20,7 @@ use muster_plan::schedule::{Choice, Planner, ShapeRef, Start, Waiting};
 use muster_wire::request::Refusal;
 use smallvec::SmallVec;
 
+use self::assessor::Assessor;
 use self::line::{Line, LineKey};
 use self::waiters::Waiters;
 use crate::admission::{self, TimeRules};
@@ -31,6 +33,7 @@ const MOST_MEASURED: usize = 4096;
 
 pub struct Turnstile {
     pub tracker: Tracker,
+    pub assessor: Assessor,
     ranking: Arc<Ranking>,
     /// The book has changed, or the clock was not known, since the ranking was made.
     pub is_dated: bool,
@@ -70,6 +73,7 @@ impl Turnstile {
         earlier.into_iter().for_each(|earlier| ranking.keep_peaks_of(earlier));
         Self {
             tracker,
+            assessor: Assessor::at(now),
             ranking: Arc::new(ranking),
             is_dated: true,
             measured: HashMap::default(),
@@ -147,6 +151,7 @@ impl Turnstile {
             if let (None, Ok(mut choice)) = (terms.lapse, self.choice(planner, &terms, &job.spec, partition))
             {
                 choice.priority = priority(&self.ranking, job, &terms, &choice.shape, choice.time_limit);
+                choice.reserves &= self.ranking.reserves(job, &terms);
                 choice.has_preempted = job.has_preempted;
                 choices.extend(usher.choices(planner, &job.owner, &job.spec, choice).unwrap_or_default());
                 all_terms.resize(choices.len(), terms);
@@ -207,6 +212,7 @@ impl Turnstile {
     /// Works out every priority afresh, and looks at every line again.
     pub fn rerank(&mut self, planner: &mut Planner, records: &Records, now: Time) {
         let mut ranking = Ranking::new(self.policy().clone(), &records.usage, now);
+        ranking.assessments = self.ranking.assessments.clone();
         ranking.admit_accruers(Some(&self.ranking), &mut self.tracker, pending(records));
         if ranking.remembers_peaks() {
             self.keep_peaks(planner, records, &mut ranking);
