@@ -61,12 +61,13 @@ fn what_no_node_could_ever_run_is_refused_even_if_the_nodes_are_off() {
 #[test]
 fn a_stream_of_small_jobs_does_not_starve_a_wide_one() {
     let cluster = Cluster::start("NodeName=n[1-2] CPUs=2\nPartitionName=main Nodes=ALL Default=YES");
-    for limit in ["7-0", "UNLIMITED"] {
+    // A small job that would end with the first could rightly pass the wide one, so they ask for longer.
+    for (limit, longer) in [("7-0", "8-0"), ("UNLIMITED", "UNLIMITED")] {
         cluster.out("rm -f gate order");
         let first = cluster.submit(&format!("-t {limit}"), GATE);
         cluster.await_state(&first, "RUNNING");
         cluster.submit(&format!("-t {limit} -N2 -n4"), "echo wide >>order");
-        let small = cluster.submit(&format!("-t {limit} -a 1-8"), "echo small >>order");
+        let small = cluster.submit(&format!("-t {longer} -a 1-8"), "echo small >>order");
         cluster.await_output(&format!("squeue -hj {small} -o %r"), "Priority");
         cluster.open_gate();
         cluster.await_output("squeue -h", "");
