@@ -37,6 +37,11 @@ enum Command {
         #[arg(required = true)]
         files: Vec<PathBuf>,
     },
+    /// Move a stopped cluster's queue and history to another store
+    Migrate {
+        /// The URL of a PostgreSQL server, or `sqlite` for StateSaveLocation
+        to: String,
+    },
     /// Say why a job waits and when it should start, or how it ended
     Why {
         job: JobRef,
@@ -60,6 +65,7 @@ pub fn main() -> ExitCode {
         Command::Sim(sim) => sim.run(),
         Command::Backup { file } => crate::backup::backup(&file).map(|()| ExitCode::SUCCESS),
         Command::Import { files } => Ok(muster_commands::import::import(files)),
+        Command::Migrate { to } => crate::migrate::migrate(&to).map(|()| ExitCode::SUCCESS),
         Command::Why { job, json } => Ok(muster_commands::queue::why(job, json)),
         Command::Wait { jobs } => Ok(muster_commands::submit::wait(jobs)),
     };

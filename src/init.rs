@@ -49,7 +49,7 @@ impl Init {
         let gres = starter.gres_conf().map(|text| (folder.join("gres.conf"), text));
         let files = gres.into_iter().chain([(folder.join(companion), text), (conf.clone(), slurm_conf)]);
         write_new(folder, &Vec::from_iter(files))?;
-        muster_wire::tls::ensure_cluster_key(&conf)?;
+        muster_wire::tls::Keyring::beside(&conf).ensure()?;
         io::stdout().write_all(self.next_steps(&conf, folder).as_bytes())?;
         Ok(ExitCode::SUCCESS)
     }

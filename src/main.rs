@@ -5,6 +5,7 @@ mod check;
 mod cli;
 mod init;
 mod link;
+mod migrate;
 mod up;
 
 use std::path::Path;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use muster_model::{NodeFacts, NodeLoad, StepReport};
 use muster_wire::link::{Hello, Order, Registration, Report, Role};
-use muster_wire::tls::{Credentials, any_name};
+use muster_wire::tls::{Keyring, any_name};
 use muster_wire::{PROTOCOL_VERSION, frame};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -43,7 +43,7 @@ struct Node {
 impl Nodes {
     /// Returns when all have registered.
     pub fn connect(daemon: &Daemon) -> io::Result<Self> {
-        let tls = TlsConnector::from(Credentials::of_cluster(daemon.site().conf())?.client()?);
+        let tls = TlsConnector::from(Keyring::beside(daemon.site().conf()).credentials()?.client()?);
         let (tally, (stop, stopped)) = (Arc::<Tally>::default(), oneshot::channel());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         for number in 1..=daemon.nodes {
@@ -120,6 +120,6 @@ impl Node {
             steps: Vec::new(),
             definition: None,
         };
-        Hello { version: PROTOCOL_VERSION, role: Role::Node(Box::new(registration)) }
+        Hello { version: PROTOCOL_VERSION, role: Role::Node(Box::new(registration)), epoch: None }
     }
 }

@@ -239,7 +239,7 @@ impl Cluster {
         self.start_controller();
     }
 
-    fn spawn(&mut self, name: &str, program: &str, arguments: &[&str]) {
+    pub fn spawn(&mut self, name: &str, program: &str, arguments: &[&str]) {
         let log =
             File::options().create(true).append(true).open(self.path(&format!("log/{name}.err"))).unwrap();
         let mut command = self.command(self.path("bin").join(program).to_str().unwrap());

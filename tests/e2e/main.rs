@@ -1,6 +1,8 @@
 //! Tests of the real programs, each on a throwaway cluster on loopback.
 
 pub mod harness;
+#[path = "../common/postgres.rs"]
+pub mod postgres;
 
 mod accounts;
 mod administration;
@@ -8,9 +10,11 @@ mod chaos;
 mod clients;
 mod config;
 mod controller;
+mod database;
 mod durability;
 mod founding;
 mod history;
+mod hosts;
 mod import;
 mod isolate;
 mod mpi;

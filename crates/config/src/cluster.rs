@@ -26,6 +26,7 @@ pub struct Config {
     pub cluster_name: Text,
     /// The primary first. Never empty once loaded.
     pub controllers: Vec<ControllerHost>,
+    pub standby: crate::Standby,
     pub controller_port: u16,
     /// The port of nodes that name none.
     pub slurmd_port: u16,
@@ -177,6 +178,7 @@ impl Default for Config {
             sources: Arc::default(),
             cluster_name: "cluster".into(),
             controllers: Vec::new(),
+            standby: crate::Standby::default(),
             controller_port: DEFAULT_CONTROLLER_PORT,
             slurmd_port: DEFAULT_NODE_PORT,
             controller_binds_address: false,

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 
 use muster_model::{Identity, Job, JobId, Shared, Time};
-use muster_wire::PROTOCOL_VERSION;
 use muster_wire::request::{Envelope, JobTally, Refusal, Reply, Request};
 
 use crate::event::{Event, JobEvent};
@@ -171,6 +170,7 @@ impl Core {
             }
             Request::Notify(job, text) => self.notify(&caller, &job, &text)?,
             Request::Instruct(nodes, what) => return self.instruct(ticket, &caller, nodes.as_deref(), what),
+            Request::Leadership(question) => return self.leadership(ticket, &caller, question),
             Request::Statistics { reset } => return self.statistics(ticket, Identity::clone(&caller), reset),
             Request::ChangeAccounts(change) => self.change_accounts(id, &caller, &change)?,
             Request::Top(jobs) => self.once(id, |core| core.top(&caller, &jobs))?,
@@ -318,9 +318,6 @@ impl Pace {
 }
 
 fn check_version(version: u32) -> Result<(), Refusal> {
-    if version == PROTOCOL_VERSION {
-        return Ok(());
-    }
-    let detail = format!("the command speaks protocol {version}, and the controller {PROTOCOL_VERSION}");
-    Err(Refusal::because("Incompatible versions of client and server code", detail))
+    let refusal = |detail| Refusal::because("Incompatible versions of client and server code", detail);
+    muster_wire::version_mismatch("command", version).map(refusal).map_or(Ok(()), Err)
 }

@@ -67,6 +67,8 @@ pub enum Input {
 
 /// Something for the outside world. None may happen before the batch that holds it is on disk.
 pub enum Effect {
+    /// The daemon answers this: the core knows of no other controller.
+    Leadership(Ticket, muster_wire::request::Leadership),
     Reply(Ticket, Reply),
     Order(Ticket, Order),
     /// An order whose script or tasks are to be filled in from the store.

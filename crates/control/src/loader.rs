@@ -44,6 +44,11 @@ impl Loader {
         self.0.records.apply(&event);
     }
 
+    /// The leader has stored all that has been replayed so far.
+    pub fn note_checkpoint(&mut self) {
+        self.0.dirty = Dirty::default();
+    }
+
     pub fn finish(self) -> Restored {
         self.0
     }

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use muster_control::{Batch, Effect};
 use muster_model::{BlobId, Bytes};
@@ -13,6 +14,9 @@ use muster_wire::request::{Refusal, Reply, headline};
 use crate::driver::Message;
 use crate::effects::Effects;
 
+/// How often a leader on a server shows the standbys that it lives.
+const BEAT: Duration = Duration::from_millis(500);
+
 enum Task {
     Commit(Box<Batch>),
     Ask(Box<dyn FnOnce(&mut Store) + Send>),
@@ -21,19 +25,35 @@ enum Task {
 pub struct Committer {
     tasks: mpsc::Sender<Task>,
     thread: JoinHandle<()>,
+    /// The store can be taken away, so even effects that change nothing wait until it is known to be ours.
+    pub confirms_all: bool,
 }
 
-pub fn spawn(mut store: Store, effects: Arc<Effects>) -> io::Result<Committer> {
-    let (tasks, queue) = mpsc::channel();
-    let work = move || {
-        for task in queue {
-            match task {
-                Task::Commit(batch) => effects.tell(Message::Committed(commit(&mut store, *batch, &effects))),
-                Task::Ask(question) => question(&mut store),
+pub fn spawn(store: Store, effects: Arc<Effects>) -> io::Result<Committer> {
+    let ((tasks, queue), confirms_all) = (mpsc::channel(), store.is_revocable());
+    let thread =
+        std::thread::Builder::new().name("committer".into()).spawn(move || work(store, &queue, &effects))?;
+    Ok(Committer { tasks, thread, confirms_all })
+}
+
+fn work(mut store: Store, queue: &mpsc::Receiver<Task>, effects: &Effects) {
+    let mut last_beat = Instant::now();
+    loop {
+        let patience =
+            if store.is_revocable() { BEAT.saturating_sub(last_beat.elapsed()) } else { Duration::MAX };
+        match queue.recv_timeout(patience) {
+            Ok(Task::Commit(batch)) => effects.tell(Message::Committed(commit(&mut store, *batch, effects))),
+            Ok(Task::Ask(question)) => question(&mut store),
+            Err(mpsc::RecvTimeoutError::Timeout) => {}
+            Err(mpsc::RecvTimeoutError::Disconnected) => return,
+        }
+        if store.is_revocable() && last_beat.elapsed() >= BEAT {
+            last_beat = Instant::now();
+            if let Some(error) = store.beat().err().filter(muster_store::Error::ends_term) {
+                effects.tell(Message::Lost(error));
             }
         }
-    };
-    Ok(Committer { tasks, thread: std::thread::Builder::new().name("committer".into()).spawn(work)? })
+    }
 }
 
 impl Committer {
@@ -66,6 +86,8 @@ fn commit(store: &mut Store, batch: Batch, effects: &Effects) -> Result<(), must
         let began = std::time::Instant::now();
         store.commit(&batch)?;
         effects.meters().lock().commits.add(began.elapsed());
+    } else if store.is_revocable() {
+        store.confirm()?;
     }
     // Every effect is tried, or a command whose change is on disk could be told that it failed.
     let results = batch.effects.into_iter().map(|effect| release(store, effect, effects));
@@ -92,7 +114,7 @@ fn release(store: &mut Store, effect: Effect, effects: &Effects) -> Result<(), m
     Ok(())
 }
 
-fn filled(store: &Store, work: Work<BlobId>) -> Result<Option<Work<Bytes>>, muster_store::Error> {
+fn filled(store: &mut Store, work: Work<BlobId>) -> Result<Option<Work<Bytes>>, muster_store::Error> {
     Ok(match work {
         Work::Script { script, inheritance } => store
             .blob(script)?

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use muster_control::{Batch, Call, Core, Input, Pace, Restored, Setup, Ticket};
 use muster_model::Time;
+use muster_wire::pilot::Standing;
 use muster_wire::request::{Refusal, Reply};
 
 use self::policy::Policy;
@@ -20,6 +21,7 @@ use crate::committer::Committer;
 use crate::effects::Effects;
 use crate::history::Upkeep;
 use crate::outlets::Outgoing;
+use crate::term::Parting;
 
 /// The core starts nothing more while this much is waiting for a slow disk.
 const MOST_BACKLOG: usize = 20_000;
@@ -36,6 +38,12 @@ pub enum Message {
     /// job_submit.lua has agreed to this call, as it is now.
     Vetted(Box<Call>),
     Committed(Result<(), muster_store::Error>),
+    /// A beat has found the store gone.
+    Lost(muster_store::Error),
+    /// Another controller leads in a later epoch.
+    Replaced,
+    /// To the controller at this position.
+    HandOver(u32),
     Stop,
 }
 
@@ -45,6 +53,8 @@ pub struct Driver {
     effects: Arc<Effects>,
     is_committing: bool,
     is_stopping: bool,
+    /// What the controller is to be once it has stopped leading, unless the daemon itself stops.
+    next: Option<Standing>,
     /// Set while the store cannot be written. Jobs run on, queries are answered and changes are refused.
     outage: Option<Outage>,
     /// Connections up to this one have been told that their requests came to nothing.
@@ -54,6 +64,10 @@ pub struct Driver {
     /// Started by the first request that needs it.
     policy: Option<Policy>,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("another controller has taken the lead")]
+struct Replaced;
 
 struct Outage {
     refusal: Refusal,
@@ -68,6 +82,7 @@ impl Driver {
             effects,
             is_committing: false,
             is_stopping: false,
+            next: None,
             outage: None,
             last_aborted: Ticket(0),
             panics: Vec::new(),
@@ -76,17 +91,40 @@ impl Driver {
         }
     }
 
-    pub fn run(mut self, messages: &Receiver<Message>) -> anyhow::Result<()> {
+    pub fn run(mut self, messages: &Receiver<Message>) -> anyhow::Result<Parting> {
+        if let Err(error) = self.lead(messages) {
+            let is_lost = error.downcast_ref().is_some_and(muster_store::Error::ends_term);
+            anyhow::ensure!(is_lost || error.is::<Replaced>(), error);
+            let is_wanted = !self.is_stopping || self.next.is_some();
+            self.next = is_wanted.then(|| Standing::StandsBy(Some(error.to_string().into())));
+            self.step_down();
+            self.committer.close();
+            return Ok(if is_wanted { Parting::StepDown } else { Parting::Stop });
+        }
+        if self.outage.is_none() {
+            self.committer.commit(self.core.take_last_batch());
+        }
+        // The others have to know the heir before the store comes free, and callers their replies before they go.
+        self.committer.ask(|_| ())?;
+        self.step_down();
+        self.committer.close();
+        Ok(if self.next.is_some() { Parting::StepDown } else { Parting::Stop })
+    }
+
+    fn step_down(&self) {
+        if let Some(standing) = &self.next {
+            self.effects.stand(standing.clone());
+            self.effects.outlets().close_all();
+        }
+    }
+
+    fn lead(&mut self, messages: &Receiver<Message>) -> anyhow::Result<()> {
         while !self.is_stopping || self.is_committing {
             match catch_unwind(AssertUnwindSafe(|| self.turn(messages))) {
                 Ok(result) => result?,
                 Err(_) => self.survive_panic()?,
             }
         }
-        if self.outage.is_none() {
-            self.committer.commit(self.core.take_last_batch());
-        }
-        self.committer.close();
         Ok(())
     }
 
@@ -131,7 +169,14 @@ impl Driver {
                 input => self.feed(input),
             },
             Message::Vetted(call) => self.feed(Input::Call(*call)),
-            Message::Stop => self.is_stopping = true,
+            Message::Stop => (self.is_stopping, self.next) = (true, None),
+            Message::HandOver(heir) if !self.is_stopping => {
+                (self.is_stopping, self.next) = (true, Some(Standing::Yields(heir)))
+            }
+            Message::HandOver(_) => {}
+            Message::Replaced => anyhow::bail!(Replaced),
+            Message::Lost(error) => return Err(error.into()),
+            Message::Committed(Err(error)) if error.ends_term() => return Err(error.into()),
             Message::Committed(result) => {
                 self.is_committing = false;
                 if let Err(error) = result {
@@ -182,7 +227,10 @@ impl Driver {
             batch.effects.retain(Effects::is_answer);
             batch = Batch { effects: batch.effects, ..Batch::default() };
         }
-        if batch.changes_store() || batch.effects.iter().any(Effects::needs_store) {
+        if self.committer.confirms_all
+            || batch.changes_store()
+            || batch.effects.iter().any(Effects::needs_store)
+        {
             self.is_committing = true;
             self.committer.commit(batch);
         } else {
@@ -195,7 +243,8 @@ impl Driver {
             return Ok(());
         };
         outage.next_probe = Instant::now() + PROBE_EVERY;
-        if self.committer.ask(|store| store.probe())?.is_ok() {
+        let probed = self.committer.ask(|store| store.probe())?;
+        if probed.map(|()| true).or_else(|error| if error.ends_term() { Err(error) } else { Ok(false) })? {
             tracing::info!("the store can be written again");
             let refusal = outage.refusal.clone();
             self.outage = None;

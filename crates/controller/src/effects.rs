@@ -52,7 +52,12 @@ impl Effects {
     pub fn is_answer(effect: &Effect) -> bool {
         matches!(
             effect,
-            Effect::Reply(..) | Effect::Read(..) | Effect::Script(..) | Effect::Recall(..) | Effect::Obey(_)
+            Effect::Reply(..)
+                | Effect::Read(..)
+                | Effect::Script(..)
+                | Effect::Recall(..)
+                | Effect::Obey(_)
+                | Effect::Leadership(..)
         )
     }
 
@@ -69,6 +74,7 @@ impl Effects {
             }
             Effect::Run(program) => self.run(program),
             Effect::Obey(instruction) => muster_wire::daemon::obey(instruction),
+            Effect::Leadership(ticket, question) => self.hub.answer_on_leadership(ticket, question),
             Effect::Note(line) => tracing::warn!("{line}"),
             Effect::Launch(..) | Effect::Script(..) | Effect::Import(..) => {
                 unreachable!("the committer takes these")
@@ -103,6 +109,16 @@ impl Effects {
             Reading::Backup => self.historians.back_up(ticket),
             _ => self.readers.read(ticket, reading),
         }
+    }
+
+    pub fn run_and_wait(&self, program: &Program) {
+        if let Err(cause) = execute(program, self.hub.site.conf()) {
+            tracing::error!("{}: {}", program.key, cause.escape_debug());
+        }
+    }
+
+    pub fn stand(&self, standing: muster_wire::pilot::Standing) {
+        self.hub.stand(standing);
     }
 
     pub fn outlets(&self) -> &Outlets {

@@ -14,6 +14,9 @@ mod options;
 mod outlets;
 mod readers;
 mod setup;
+mod standby;
+mod state;
+mod term;
 mod turns;
 
 use std::ffi::OsString;
@@ -22,14 +25,15 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::Context;
 use muster_control::Setup;
-use muster_store::Store;
 use muster_wire::daemon::{self, PidFile};
 use muster_wire::local::Site;
 
-use crate::driver::Driver;
-use crate::effects::Effects;
 use crate::network::{Doors, Hub};
 use crate::options::Options;
+pub use crate::setup::become_slurm_user;
+use crate::state::Access;
+pub use crate::state::place_of;
+use crate::term::Career;
 
 /// `slurmctld`.
 pub fn main(args: Vec<OsString>) -> ExitCode {
@@ -63,26 +67,19 @@ fn start(options: &Options, site: Site, setup: Setup) -> anyhow::Result<()> {
     setup::log_findings(config);
     let pid_file = PidFile::claim(&config.controller_pid_file).context("pid file")?;
     let doors = Doors::open(&site, config)?;
-    setup::become_slurm_user(config)?;
-    let open = || Store::open(&config.state_save_location, &config.cluster_name);
-    let mut store = open()?;
-    let restored = store.load()?;
+    let place = place_of(config)?;
+    become_slurm_user(config)?;
+    let mut access = Access::open(place, config)?;
     if !options.foreground {
-        // SQLite's locks belong to the process that took them.
-        drop(store);
-        daemon::detach()?;
-        pid_file.record()?;
-        store = open()?;
+        access = access.across(config, || daemon::detach().and_then(|()| pid_file.record()))?;
     }
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (inbox, messages) = mpsc::channel();
-    let hub = Arc::new(Hub::new(inbox, site, config));
-    let effects = Arc::new(Effects::new(hub.clone(), store.archive().clone(), runtime.handle().clone())?);
-    let committer = committer::spawn(store, effects.clone())?;
+    let hub = runtime.block_on(async { Hub::new(inbox, site, config, &doors) }).map(Arc::new)?;
     tracing::info!("slurmctld of {} is up on port {}", config.cluster_name, config.controller_port);
-    let driver = Driver::new(setup, restored, committer, effects);
-    let driver = runtime.spawn_blocking(move || driver.run(&messages));
+    let career = Career { hub: hub.clone(), messages, runtime: runtime.handle().clone() };
+    let driver = runtime.spawn_blocking(move || career.run(access.contender, setup, access.held));
     let result = runtime.block_on(async {
         network::serve(doors, hub)?;
         driver.await?

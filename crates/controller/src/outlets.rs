@@ -82,6 +82,11 @@ impl Outlets {
         Ticket(table.last)
     }
 
+    /// Nobody is told anything: what was asked may or may not have been done.
+    pub fn close_all(&self) {
+        self.table().senders.drain().for_each(|(_, sender)| drop(sender.send(Outgoing::Close)));
+    }
+
     fn table(&self) -> MutexGuard<'_, Table> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -16,7 +16,14 @@ const THREADS: std::ops::RangeInclusive<usize> = 2..=8;
 type Task = (Ticket, Box<Reading>);
 
 /// Each connection has one request at a time, which bounds the queue.
-pub struct Readers(Arc<Turns<Task>>);
+pub struct Readers(Arc<Turns<Option<Task>>>);
+
+impl Drop for Readers {
+    /// Each thread ends at the first `None` that it takes.
+    fn drop(&mut self) {
+        (0..*THREADS.end()).for_each(|_| self.0.push(muster_model::Uid::ROOT, None));
+    }
+}
 
 impl Readers {
     pub fn spawn(hub: &Arc<Hub>) -> io::Result<Self> {
@@ -36,13 +43,13 @@ impl Readers {
             Reading::Estimate(_, waiting, _) => waiting.owner,
             Reading::Backup => muster_model::Uid::ROOT,
         };
-        self.0.push(user, (ticket, reading));
+        self.0.push(user, Some((ticket, reading)));
     }
 }
 
-fn work(queue: &Turns<Task>, hub: &Hub) {
+fn work(queue: &Turns<Option<Task>>, hub: &Hub) {
     for (ticket, reading) in
-        std::iter::repeat_with(|| queue.take()).filter(|(ticket, _)| hub.outlets.is_open(*ticket))
+        std::iter::from_fn(|| queue.take()).filter(|(ticket, _)| hub.outlets.is_open(*ticket))
     {
         let failed =
             |_| Reply::Refused(Refusal::because("Unspecified error", "the controller failed to answer"));

@@ -6,6 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use muster_config::{Amendments, Config, NodeConfig};
 use muster_model::Text;
+use muster_wire::pilot::{Pilot, Route};
+use muster_wire::tls::Keyring;
 
 use crate::isolation::Isolation;
 
@@ -56,6 +58,13 @@ impl Host {
     pub fn node(&self) -> &NodeConfig {
         &self.config.nodes[self.index]
     }
+}
+
+/// It needs a runtime.
+pub fn pilot(config: &Config) -> Pilot {
+    let addresses = config.controllers.iter().map(|controller| controller.address.clone()).collect();
+    let keys = Keyring::beside(&config.path).into();
+    Pilot::start(Route { keys, addresses, port: config.controller_port }, muster_model::Seconds(30))
 }
 
 pub fn hostname() -> io::Result<String> {

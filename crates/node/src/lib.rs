@@ -9,6 +9,7 @@ mod binding;
 mod cpus;
 mod devices;
 mod dynamic;
+mod fetch;
 mod hardware;
 mod host;
 mod isolation;
@@ -16,6 +17,7 @@ mod messages;
 mod mpi;
 mod parcel;
 mod reserve;
+mod sackd;
 mod slurmd;
 mod spawner;
 mod spool;
@@ -27,4 +29,4 @@ pub use hardware::hardware;
 
 type Main = fn(Vec<std::ffi::OsString>) -> std::process::ExitCode;
 
-pub const COMMANDS: &[(&str, Main)] = &[("slurmd", slurmd::main)];
+pub const COMMANDS: &[(&str, Main)] = &[("slurmd", slurmd::main), ("sackd", sackd::main)];

@@ -49,6 +49,9 @@ struct Options {
     /// The configuration, in place of $SLURM_CONF or /etc/slurm/slurm.conf
     #[arg(short = 'f', value_name = "FILE")]
     conf: Option<PathBuf>,
+    /// Fetch the configuration from a controller, at the start and at each reconfiguration
+    #[arg(long, value_name = "HOST[:PORT],...")]
+    conf_server: Option<crate::fetch::Servers>,
     /// The log, in place of SlurmdLogFile
     #[arg(short = 'L', value_name = "FILE")]
     log: Option<PathBuf>,
@@ -124,6 +127,7 @@ fn serve(options: &Options) -> Result<()> {
     umask(Mode::from_bits_truncate(0o022));
     daemon::allow_many_files()?;
     let site = options.conf.as_deref().map_or_else(Site::from_environment, Site::at);
+    options.conf_server.as_ref().map_or(Ok(()), |servers| servers.refresh(site.conf()))?;
     let host = if options.dynamic {
         let (name, line) =
             crate::dynamic::definition(options.name.as_deref(), options.settings.as_deref().unwrap_or(""))?;
@@ -150,7 +154,8 @@ fn serve(options: &Options) -> Result<()> {
     }
     let spawner = Spawner::start(&host, &spool, lock)?;
     let _pid_file = PidFile::claim(&pid_path)?;
-    agent::run(site, host, facts, spool, spawner).inspect_err(|error| tracing::error!("{error:#}"))
+    agent::run(options.conf_server.clone(), host, facts, spool, spawner)
+        .inspect_err(|error| tracing::error!("{error:#}"))
 }
 
 /// Root, which is the default, also lets any user run a node for their own jobs.

@@ -22,7 +22,7 @@ pub fn write(path: &Path) -> Outcome {
 pub fn listing(path: &Path) -> Result<String, Box<dyn std::error::Error>> {
     let (folder, mut text) = (tempfile::tempdir()?, String::new());
     std::fs::copy(path, folder.path().join("muster.db"))?;
-    let store = Store::open(folder.path(), CLUSTER)?;
+    let mut store = Store::open(&muster_store::Place::in_folder(folder.path()), CLUSTER)?;
     let restored = store.load()?;
     let records = restored.records();
     let ids: Vec<JobId> = (1..=records.head.last_job.map_or(0, |last| last.0)).map(JobId).collect();

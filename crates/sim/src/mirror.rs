@@ -29,7 +29,10 @@ impl Mirror {
             .iter()
             .try_for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes))
             .map_err(text)?;
-        Ok(Self { store: Store::open(folder.path(), CLUSTER).map_err(text)?, folder })
+        Ok(Self {
+            store: Store::open(&muster_store::Place::in_folder(folder.path()), CLUSTER).map_err(text)?,
+            folder,
+        })
     }
 
     pub fn commit(&mut self, batch: &Batch) -> Outcome {
@@ -60,7 +63,7 @@ impl Mirror {
         fs::read(self.store.archive().copy().map_err(text)?).map_err(text)
     }
 
-    pub fn records(&self) -> Outcome<Records> {
+    pub fn records(&mut self) -> Outcome<Records> {
         Ok(self.store.load().map_err(text)?.records().clone())
     }
 }

@@ -293,7 +293,7 @@ impl World {
             Effect::Read(ticket, _) | Effect::Script(ticket, _) | Effect::Import(ticket, ..) => {
                 drop(self.calls.remove(&ticket))
             }
-            Effect::Note(_) | Effect::Obey(_) => {}
+            Effect::Note(_) | Effect::Obey(_) | Effect::Leadership(..) => {}
         }
         Ok(())
     }

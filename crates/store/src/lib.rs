@@ -1,32 +1,36 @@
-//! The journal, checkpoints and history, in one SQLite database.
-//!
-//! A commit appends one row to the journal. Now and then a checkpoint writes the records that have changed and
-//! empties the journal in the same transaction, so a start reads the checkpoint and replays what is left.
+//! The journal, checkpoints and history, in one database: a SQLite file or a PostgreSQL server.
 
 mod backup;
+mod blobs;
+mod contender;
 mod history;
+mod journal;
+mod migrate;
+mod place;
 mod schema;
 mod seal;
+mod sql;
 mod stamps;
 
-use std::path::{Path, PathBuf};
-
 use minicbor::{Decode, Encode};
-use muster_control::{Batch, Checkpoint, Event, Loader, Restored, Write};
+use muster_control::{Batch, Restored};
 use muster_model::history::{Capacity, Chronicle};
-use muster_model::{BlobId, Bytes, Text, Time};
+use muster_model::{BlobId, Bytes, Time};
+use muster_wire::pilot::Epoch;
 use muster_wire::query::ImportOutcome;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, params};
 
+use self::blobs::Blobs;
+pub use self::contender::Contender;
 pub use self::history::{Archive, Cutoffs, Reader};
-use self::seal::{sealed, unsealed};
-
-const FILE_NAME: &str = "muster.db";
+use self::journal::{Journal, Replica};
+pub use self::migrate::migrate;
+pub use self::place::Place;
+use self::sql::{Database, values};
 
 #[derive(Debug, thiserror::Error)]
-#[error("{}: {cause}", path.display())]
+#[error("{place}: {cause}")]
 pub struct Error {
-    pub path: PathBuf,
+    pub place: String,
     pub cause: Cause,
 }
 
@@ -34,36 +38,32 @@ pub struct Error {
 pub enum Cause {
     #[error("it is in use by another controller")]
     InUse,
+    /// A commit that fails so may have been made all the same.
+    #[error("the database cannot be reached: {0}")]
+    Away(String),
     #[error("it has format {0}, from a newer Muster; this one reads up to {newest}", newest = schema::FORMAT)]
     TooNew(u32),
     #[error("it belongs to the cluster {0:?}, and ClusterName says otherwise")]
     OtherCluster(String),
+    #[error("the cluster has moved to {0}; have StateDatabase say so")]
+    Moved(String),
     #[error("the state is damaged: {0}")]
     Damaged(String),
     #[error("no space is left on its disk")]
     Full,
     #[error(transparent)]
     Io(#[from] std::io::Error),
-    #[error(transparent)]
-    Sql(rusqlite::Error),
-}
-
-impl From<rusqlite::Error> for Cause {
-    fn from(error: rusqlite::Error) -> Self {
-        match error.sqlite_error_code() {
-            Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Self::InUse,
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Self::Damaged(error.to_string()),
-            Some(ErrorCode::DiskFull) => Self::Full,
-            _ => Self::Sql(error),
-        }
-    }
+    /// In the database's own words.
+    #[error("{0}")]
+    Refused(String),
 }
 
 pub struct Store {
-    /// It is dropped before the database.
-    _stamps: stamps::Stamps,
-    database: Connection,
-    path: PathBuf,
+    database: Database,
+    place: Place,
+    epoch: Epoch,
+    journal: Journal,
+    blobs: Blobs,
     archive: Archive,
 }
 
@@ -74,69 +74,93 @@ impl Drop for Store {
 }
 
 impl Store {
-    /// Opens or makes the store in `folder`, and keeps other processes out of it until it is dropped.
-    pub fn open(folder: &Path, cluster: &str) -> Result<Self, Error> {
-        let path = folder.join(FILE_NAME);
-        match schema::open(&path, cluster) {
-            Ok((_stamps, database)) => {
-                Ok(Self { _stamps, database, archive: Archive::new(path.clone()), path })
-            }
-            Err(cause) => Err(Error { path, cause }),
+    /// Opens or makes the store, and keeps other processes out of it until it is dropped.
+    /// Controllers that have rivals go through a [`Contender`].
+    pub fn open(place: &Place, cluster: &str) -> Result<Self, Error> {
+        let open = || {
+            let database = place.claim(cluster, place::LOCK_PATIENCE)?;
+            let has_rivals = database.is_server();
+            Self::over(database, place, cluster, has_rivals)
+        };
+        open().map_err(|cause| place.error(cause))
+    }
+
+    /// A lone controller takes no epoch, so that it starts on a full disk too.
+    fn over(database: Database, place: &Place, cluster: &str, has_rivals: bool) -> Result<Self, Cause> {
+        schema::moved_to(&database)?.map_or(Ok(()), |to| Err(Cause::Moved(to)))?;
+        if has_rivals {
+            database
+                .run("UPDATE leader SET epoch = epoch + 1, writer = epoch + 1, beats = beats + 1", &[])?;
         }
+        Ok(Self {
+            epoch: Epoch(database.one("SELECT epoch FROM leader", &[], |row| row.integer(0))?.unwrap_or(0)),
+            journal: Journal::at_end_of(&database)?,
+            blobs: Blobs::default(),
+            archive: Archive::new(place.clone(), cluster),
+            place: place.clone(),
+            database,
+        })
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    /// Whether the store can be taken from a controller that is alive. It then has to [`Self::beat`].
+    pub fn is_revocable(&self) -> bool {
+        self.database.is_server()
+    }
+
+    /// Shows the standbys that the leader lives.
+    pub fn beat(&mut self) -> Result<(), Error> {
+        self.change(|_| Ok(()))
+    }
+
+    /// Fails unless the store is still this controller's.
+    pub fn confirm(&self) -> Result<(), Error> {
+        let query = "SELECT 1 FROM leader WHERE epoch = ?";
+        self.attempt(|database| {
+            database.has(query, values![self.epoch.0.cast_signed()])?.then_some(()).ok_or(Cause::InUse)
+        })
     }
 
     /// The state as of the last commit.
-    pub fn load(&self) -> Result<Restored, Error> {
-        self.attempt(|database| {
-            let mut loader = Loader::default();
-            each(database, "SELECT record FROM head", [], |row| {
-                unsealed(row, 0).map(|head| loader.head(head))
-            })?;
-            each(database, "SELECT record FROM jobs", [], |row| unsealed(row, 0).map(|job| loader.job(job)))?;
-            each(database, "SELECT name, record FROM nodes", [], |row| {
-                loader.node(Text::from(row.get::<_, String>(0)?), unsealed(row, 1)?);
-                Ok(())
-            })?;
-            each(database, "SELECT record FROM accounts", [], |row| {
-                unsealed(row, 0).map(|row| loader.accounts(row))
-            })?;
-            each(database, "SELECT events FROM journal ORDER BY position", [], |row| {
-                unsealed(row, 0)
-                    .map(|events: Vec<Event>| events.into_iter().for_each(|event| loader.replay(event)))
-            })?;
-            Ok(loader.finish())
-        })
+    pub fn load(&mut self) -> Result<Restored, Error> {
+        self.journal = self.attempt(Journal::at_end_of)?;
+        self.attempt(Replica::load).map(Replica::finish)
     }
 
-    /// All of the batch is on disk when this returns, or none of it is.
+    /// All of the batch is on disk when this succeeds. Otherwise none of it is, but see [`Cause::Away`].
     pub fn commit(&mut self, batch: &Batch) -> Result<(), Error> {
-        self.attempt(|database| {
-            let transaction = schema::Transaction::begin(database)?;
-            batch.writes.iter().try_for_each(|write| carry_out(database, write))?;
+        self.change(|database| {
+            blobs::write(database, &batch.writes)?;
             history::write(database, &batch.writes)?;
-            match &batch.checkpoint {
-                Some(checkpoint) => write_checkpoint(database, checkpoint)?,
-                None => run(database, "INSERT INTO journal (events) VALUES (?)", [sealed(&batch.events)])?,
-            }
-            transaction.commit()
-        })
+            history::outages::write(database, &batch.writes)?;
+            self.journal.write(database, batch)
+        })?;
+        self.journal.note_committed(batch);
+        self.blobs.note_committed(&batch.writes);
+        Ok(())
     }
 
     /// Succeeds if a commit of a usual size would, and changes nothing.
     pub fn probe(&mut self) -> Result<(), Error> {
+        let (id, mut ballast): (&[u8], _) = (&[], vec![0; 256 << 10]);
+        // A server would compress anything less varied.
+        blake3::Hasher::new().finalize_xof().fill(&mut ballast);
         self.attempt(|database| {
-            // A failed commit can leave the log unable to grow, and this lets it start over.
-            database.execute_batch("PRAGMA wal_checkpoint(RESTART)")?;
-            run(database, "INSERT OR REPLACE INTO blobs VALUES (x'', randomblob(262144))", [])?;
-            run(database, "DELETE FROM blobs WHERE id = x''", [])
+            if !database.is_server() {
+                // A failed commit can leave the log unable to grow, and this lets it start over.
+                database.script("PRAGMA wal_checkpoint(RESTART)")?;
+            }
+            let put = "INSERT INTO blobs VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET bytes = ?2";
+            database.run(put, values![id, &ballast])?;
+            database.run("DELETE FROM blobs WHERE id = ?", values![id])
         })
     }
 
-    pub fn blob(&self, id: BlobId) -> Result<Option<Bytes>, Error> {
-        self.attempt(|database| {
-            let mut query = database.prepare_cached("SELECT bytes FROM blobs WHERE id = ?")?;
-            Ok(query.query_row([id.0], |row| Ok(row.get_ref(0)?.as_blob()?.into())).optional()?)
-        })
+    pub fn blob(&mut self, id: BlobId) -> Result<Option<Bytes>, Error> {
+        self.blobs.get(&self.database, id).map_err(|cause| self.place.error(cause))
     }
 
     /// The way to the history, for other threads.
@@ -158,89 +182,33 @@ impl Store {
         self.change(|database| history::purge(database, cutoffs))
     }
 
-    fn change<T>(&mut self, work: impl FnOnce(&Connection) -> Result<T, Cause>) -> Result<T, Error> {
+    /// One transaction, which on a server fails unless the epoch is still this one.
+    fn change<T>(&self, work: impl FnOnce(&Database) -> Result<T, Cause>) -> Result<T, Error> {
+        let fence = "UPDATE leader SET writer = ?, beats = beats + 1";
         self.attempt(|database| {
-            let transaction = schema::Transaction::begin(database)?;
-            let result = work(database)?;
-            transaction.commit().map(|()| result)
+            database.writing(|| {
+                if database.is_server() {
+                    database.run(fence, values![self.epoch.0.cast_signed()])?;
+                }
+                work(database)
+            })
         })
     }
 
-    fn attempt<T>(&self, work: impl FnOnce(&Connection) -> Result<T, Cause>) -> Result<T, Error> {
-        work(&self.database).map_err(|cause| Error { path: self.path.clone(), cause })
+    fn attempt<T>(&self, work: impl FnOnce(&Database) -> Result<T, Cause>) -> Result<T, Error> {
+        work(&self.database).map_err(|cause| self.place.error(cause))
     }
 }
 
-fn carry_out(database: &Connection, write: &Write) -> Result<(), Cause> {
-    match write {
-        Write::Blob(id, bytes) => {
-            run(database, "INSERT OR IGNORE INTO blobs VALUES (?, ?)", params![id.0, &bytes[..]])
-        }
-        Write::DropBlob(id) => run(database, "DELETE FROM blobs WHERE id = ?", [id.0]),
-        Write::KeepBlob(id, ended) => history::keep_blob(database, *id, *ended),
-        Write::Outage(outage) => history::outages::write(database, outage),
-        // The history takes a batch's together.
-        Write::Archive(_) => Ok(()),
+impl Error {
+    /// Whether the store is no longer this controller's, or may not be.
+    pub fn ends_term(&self) -> bool {
+        matches!(self.cause, Cause::InUse | Cause::Away(_))
     }
-}
-
-fn write_checkpoint(database: &Connection, checkpoint: &Checkpoint) -> Result<(), Cause> {
-    run(database, "INSERT OR REPLACE INTO head VALUES (0, ?)", [sealed(&checkpoint.head)])?;
-    for (id, job) in &checkpoint.jobs {
-        match job {
-            Some(job) => {
-                run(database, "INSERT OR REPLACE INTO jobs VALUES (?, ?)", params![id.0, sealed(job)])?
-            }
-            None => run(database, "DELETE FROM jobs WHERE id = ?", [id.0])?,
-        }
-    }
-    for (name, node) in &checkpoint.nodes {
-        match node {
-            Some(node) => run(
-                database,
-                "INSERT OR REPLACE INTO nodes VALUES (?, ?)",
-                params![name.as_str(), sealed(node)],
-            )?,
-            None => run(database, "DELETE FROM nodes WHERE name = ?", [name.as_str()])?,
-        }
-    }
-    for (number, row) in &checkpoint.accounts {
-        match row {
-            Some(row) => {
-                run(database, "INSERT OR REPLACE INTO accounts VALUES (?, ?)", params![number, sealed(row)])?
-            }
-            None => run(database, "DELETE FROM accounts WHERE number = ?", [number])?,
-        }
-    }
-    run(database, "DELETE FROM journal", [])
-}
-
-fn run(database: &Connection, statement: &str, values: impl Params) -> Result<(), Cause> {
-    database.prepare_cached(statement)?.execute(values)?;
-    Ok(())
-}
-
-fn each(
-    database: &Connection,
-    query: &str,
-    values: impl Params,
-    mut visit: impl FnMut(&Row<'_>) -> Result<(), Cause>,
-) -> Result<(), Cause> {
-    let mut query = database.prepare_cached(query)?;
-    let mut rows = query.query(values)?;
-    while let Some(row) = rows.next()? {
-        visit(row)?;
-    }
-    Ok(())
 }
 
 fn encoded(value: &impl Encode<()>) -> Vec<u8> {
     minicbor::to_vec(value).expect("writing to a Vec cannot fail")
-}
-
-fn record<T: for<'b> Decode<'b, ()>>(row: &Row<'_>, column: usize) -> Result<T, Cause> {
-    let bytes = row.get_ref(column)?.as_blob().map_err(|error| Cause::Damaged(error.to_string()))?;
-    decoded(bytes)
 }
 
 fn decoded<T: for<'b> Decode<'b, ()>>(bytes: &[u8]) -> Result<T, Cause> {

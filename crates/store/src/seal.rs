@@ -2,8 +2,8 @@
 //! turn one valid record into another.
 
 use minicbor::{Decode, Encode};
-use rusqlite::Row;
 
+use crate::sql::Row;
 use crate::{Cause, decoded, encoded};
 
 pub fn sealed(value: &impl Encode<()>) -> Vec<u8> {
@@ -13,7 +13,7 @@ pub fn sealed(value: &impl Encode<()>) -> Vec<u8> {
 }
 
 pub fn unsealed<T: for<'b> Decode<'b, ()>>(row: &Row<'_>, column: usize) -> Result<T, Cause> {
-    match row.get_ref(column)?.as_blob().ok().and_then(<[u8]>::split_last_chunk) {
+    match row.blob(column)?.split_last_chunk() {
         Some((bytes, sum)) if crc32fast::hash(bytes).to_le_bytes() == *sum => decoded(bytes),
         _ => Err(Cause::Damaged("a record does not match its checksum".into())),
     }

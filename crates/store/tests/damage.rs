@@ -5,7 +5,7 @@ use std::path::Path;
 
 use muster_control::{Batch, Checkpoint, Event, Records};
 use muster_model::NodeRecord;
-use muster_store::{Cause, Store};
+use muster_store::{Cause, Place, Store};
 
 const FILES: [&str; 4] = ["muster.db", "muster.db-wal", "muster.made", "muster.open"];
 
@@ -19,7 +19,7 @@ struct Crash {
 fn crash() -> Crash {
     let folder = tempfile::tempdir().unwrap();
     let (mut records, mut states) = (Records::default(), Vec::new());
-    let mut store = Store::open(folder.path(), "test").unwrap();
+    let mut store = Store::open(&Place::in_folder(folder.path()), "test").unwrap();
     for number in 0..8 {
         let record = NodeRecord { comment: Some("x".repeat(300).into()), ..NodeRecord::default() };
         let event = Event::Node(format!("n{number}").into(), record.into());
@@ -30,7 +30,7 @@ fn crash() -> Crash {
         states.push(records.clone());
         if number == 3 {
             drop(store);
-            store = Store::open(folder.path(), "test").unwrap();
+            store = Store::open(&Place::in_folder(folder.path()), "test").unwrap();
         }
     }
     Crash { files: FILES.map(|name| fs::read(folder.path().join(name)).unwrap()).into(), states }
@@ -45,8 +45,9 @@ impl Crash {
             .zip(&self.files)
             .for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
         damage(folder.path());
-        let restored =
-            Store::open(folder.path(), "test").and_then(|store| store.load()).map_err(|error| error.cause)?;
+        let restored = Store::open(&Place::in_folder(folder.path()), "test")
+            .and_then(|mut store| store.load())
+            .map_err(|error| error.cause)?;
         Ok(1 + self
             .states
             .iter()

@@ -1,5 +1,7 @@
 //! Searches and sums, against a walk through every job.
 
+mod places;
+
 use std::collections::BTreeSet;
 
 use muster_control::{Archived, Batch, FinishedStep, History, Write};
@@ -8,7 +10,7 @@ use muster_model::{
     Allocation, ArrayPart, BlobId, End, Exit, Gid, Identity, Job, JobId, JobRef, JobSpec, NodeShare, Outcome,
     RequestId, Run, Step, StepId, Time, TimeLimit, Tres, Uid,
 };
-use muster_store::{Cutoffs, Store};
+use muster_store::{Cutoffs, Place, Store};
 
 const DAY: i64 = 24 * HOUR;
 
@@ -58,11 +60,10 @@ fn retire(store: &mut Store, jobs: &[Job]) {
     }
 }
 
-fn filled(jobs: &[Job]) -> (Store, tempfile::TempDir) {
-    let folder = tempfile::tempdir().unwrap();
-    let mut store = Store::open(folder.path(), "test").unwrap();
+fn filled(place: &Place, jobs: &[Job]) -> Store {
+    let mut store = Store::open(place, "test").unwrap();
     retire(&mut store, jobs);
-    (store, folder)
+    store
 }
 
 fn period(from: i64, until: i64) -> Period {
@@ -84,10 +85,9 @@ fn ended(job: &Job) -> i64 {
     job.end.as_ref().unwrap().at.0
 }
 
-#[test]
-fn a_period_has_the_jobs_that_overlap_it_and_its_sums_are_theirs() {
+fn a_period_has_the_jobs_that_overlap_it_and_its_sums_are_theirs(place: &Place) {
     let jobs = jobs();
-    let (store, _folder) = filled(&jobs);
+    let store = filled(place, &jobs);
     let spans = [
         (0, 1),
         (70 * HOUR, 75 * HOUR),
@@ -127,10 +127,9 @@ fn a_period_has_the_jobs_that_overlap_it_and_its_sums_are_theirs() {
     }
 }
 
-#[test]
-fn each_kind_is_purged_at_its_own_age() {
+fn each_kind_is_purged_at_its_own_age(place: &Place) {
     let jobs = &jobs()[..1500];
-    let (mut store, _folder) = filled(jobs);
+    let mut store = filled(place, jobs);
     let [old, new] = [BlobId([1; 16]), BlobId([2; 16])];
     let keep =
         |id, ended| [Write::Blob(id, "x".into()), Write::KeepBlob(id, Time(ended)), Write::DropBlob(id)];
@@ -161,14 +160,13 @@ fn each_kind_is_purged_at_its_own_age() {
     );
 }
 
-#[test]
-fn a_name_finds_every_attempt_and_a_recall_the_last() {
+fn a_name_finds_every_attempt_and_a_recall_the_last(place: &Place) {
     let task = |id, task: u32, attempt| {
         let array = ArrayPart { array: JobId(5), tasks: [task].into_iter().collect() };
         Job { array: Some(array), attempt, ..job(id, 0, [1, 2, 3]) }
     };
-    let (mut store, _folder) =
-        filled(&[task(6, 0, 1), task(7, 1, 0), task(5, 2, 0), job(u32::MAX - 1, 0, [1, 2, 3])]);
+    let mut store =
+        filled(place, &[task(6, 0, 1), task(7, 1, 0), task(5, 2, 0), job(u32::MAX - 1, 0, [1, 2, 3])]);
     let writes = [task(6, 0, 0), task(8, 3, 0)].map(|job| Write::Archive(Archived::Attempt(job.into())));
     store.commit(&Batch { writes: writes.into(), ..Batch::default() }).unwrap();
     let reader = store.archive().reader().unwrap();
@@ -190,9 +188,8 @@ fn a_name_finds_every_attempt_and_a_recall_the_last() {
     );
 }
 
-#[test]
-fn an_import_adds_each_job_once_and_takes_no_id_of_the_clusters_own() {
-    let (mut store, _folder) = filled(&[job(2, 0, [1, 2, 3])]);
+fn an_import_adds_each_job_once_and_takes_no_id_of_the_clusters_own(place: &Place) {
+    let mut store = filled(place, &[job(2, 0, [1, 2, 3])]);
     let imported = |id| Chronicle {
         entry: Entry {
             job: Job { attempt: 77, ..job(id, 0, [0, 0, HOUR]) }.into(),
@@ -207,10 +204,9 @@ fn an_import_adds_each_job_once_and_takes_no_id_of_the_clusters_own() {
     assert_eq!(sums.uses.values().map(Use::jobs).sum::<u64>(), 3);
 }
 
-#[test]
-fn a_search_that_has_paused_holds_up_no_commit() {
+fn a_search_that_has_paused_holds_up_no_commit(place: &Place) {
     let jobs = jobs();
-    let (mut store, _folder) = filled(&jobs[..300]);
+    let mut store = filled(place, &jobs[..300]);
     let (reader, mut more) = (store.archive().reader().unwrap(), jobs[300..].chunks(10));
     let mut write = |job: Chronicle| {
         retire(
@@ -222,3 +218,11 @@ fn a_search_that_has_paused_holds_up_no_commit() {
     reader.during(Period::ALWAYS, None, true, &mut write).unwrap();
     assert_eq!(found(&store, Period::ALWAYS, None).len(), 330);
 }
+
+places::on_both_stores!(
+    a_period_has_the_jobs_that_overlap_it_and_its_sums_are_theirs,
+    each_kind_is_purged_at_its_own_age,
+    a_name_finds_every_attempt_and_a_recall_the_last,
+    an_import_adds_each_job_once_and_takes_no_id_of_the_clusters_own,
+    a_search_that_has_paused_holds_up_no_commit
+);

@@ -1,12 +1,12 @@
 //! A command's connection to the controller: blocking, and with nothing to set up.
 
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use muster_model::{RequestId, Text};
 
-use crate::local::Site;
+use crate::local::{Door, Entrance, Site};
 use crate::request::{Envelope, Refusal, Reply, Request};
 use crate::{PROTOCOL_VERSION, frame};
 
@@ -14,6 +14,10 @@ use crate::{PROTOCOL_VERSION, frame};
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a controller that has taken a request may stay silent. A disk can stall for that long.
 const MOST_SILENCE: Duration = Duration::from_secs(120);
+
+/// Where there are standbys, a controller on this host that is silent for this long is asked whether it lives.
+const FIRST_DOUBT: Duration = Duration::from_millis(500);
+const LONGEST_DOUBT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -53,6 +57,9 @@ pub struct Client {
     stream: Option<BufReader<UnixStream>>,
     /// The framed request under way, which is sent again, with the same id, on each new connection.
     request: Vec<u8>,
+    entrance: Option<Entrance>,
+    /// Where a controller has taken a request and then shown no sign of life.
+    stalled: Vec<Entrance>,
 }
 
 impl Default for Client {
@@ -67,7 +74,7 @@ impl Client {
     }
 
     pub fn at(site: Site) -> Self {
-        Self { site, stream: None, request: Vec::new() }
+        Self { site, stream: None, request: Vec::new(), entrance: None, stalled: Vec::new() }
     }
 
     pub fn site(&self) -> &Site {
@@ -83,10 +90,13 @@ impl Client {
         })
     }
 
-    /// One exchange with no second try, for `scontrol ping`.
+    /// One exchange that gives up soon, for `scontrol ping`.
     pub fn call_once(&mut self, request: Request) -> Result<Reply, Error> {
         self.prepare(request)?;
-        self.next_reply(Some(DEFAULT_PATIENCE), |_| Duration::ZERO)
+        // A change of leader is waited out.
+        self.next_reply(Some(DEFAULT_PATIENCE), |site| {
+            DEFAULT_PATIENCE * u32::from(site.controllers().len() > 1) / 2
+        })
     }
 
     /// Starts a request whose replies may take any time, and returns the first. [`Self::next_followed`] gives the rest.
@@ -136,18 +146,22 @@ impl Client {
         silence: Option<Duration>,
         patience: fn(&Site) -> Duration,
     ) -> Result<Reply, Error> {
-        let mut sent = self.stream.is_some();
+        let mut sent = false;
         let mut give_up = None;
         let mut pause = Duration::from_millis(2);
         loop {
-            let error = match self.exchange(silence, &mut sent) {
+            let error = match self.exchange(silence) {
                 Ok(Reply::Refused(refusal)) => return Err(refusal.into()),
                 Ok(Reply::Notice(lines)) => {
                     show(&lines);
                     continue;
                 }
+                Ok(Reply::Unavailable(cause)) => io::Error::other(cause.to_string()),
                 Ok(reply) => return Ok(reply),
-                Err(error) => error,
+                Err(error) => {
+                    sent |= self.stream.is_some();
+                    error
+                }
             };
             self.stream = None;
             let (since, patience) = *give_up.get_or_insert_with(|| (Instant::now(), patience(&self.site)));
@@ -163,16 +177,24 @@ impl Client {
         }
     }
 
-    fn exchange(&mut self, silence: Option<Duration>, sent: &mut bool) -> io::Result<Reply> {
+    /// The request has been sent if this leaves a stream.
+    fn exchange(&mut self, silence: Option<Duration>) -> io::Result<Reply> {
         let stream = match &mut self.stream {
             Some(stream) => stream,
             None => {
-                let mut stream = self.site.connect()?;
+                let (mut stream, entrance) = self.site.connect_past(&self.stalled)?;
                 stream.write_all(&self.request)?;
-                *sent = true;
+                self.entrance = Some(entrance);
                 self.stream.insert(BufReader::new(stream))
             }
         };
+        if let Some(entrance) = self.entrance.filter(|entrance| entrance.door == Door::Controller)
+            && has_stalled(&self.site, entrance, stream, silence)?
+        {
+            self.stalled.retain(|&earlier| earlier != entrance);
+            self.stalled.push(entrance);
+            return Err(io::Error::other("the controller on this host does not answer"));
+        }
         stream.get_ref().set_read_timeout(silence)?;
         frame::read(stream, frame::MOST_BYTES)?.ok_or_else(|| io::Error::other("the controller hung up"))
     }
@@ -186,6 +208,39 @@ fn show(lines: &[Text]) {
         let _ =
             writeln!(io::stderr(), "{name}: {}", line.replace(|c: char| c.is_control() && c != '\t', " "));
     }
+}
+
+/// Waits for a reply to begin, unless the controller turns out to be frozen while another could serve.
+fn has_stalled(
+    site: &Site,
+    entrance: Entrance,
+    stream: &mut BufReader<UnixStream>,
+    silence: Option<Duration>,
+) -> io::Result<bool> {
+    let (began, mut doubt) = (Instant::now(), FIRST_DOUBT);
+    while silence.is_none_or(|silence| began.elapsed() < silence) {
+        stream.get_ref().set_read_timeout(Some(doubt))?;
+        match stream.fill_buf() {
+            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
+            other => return other.map(|_| false),
+        }
+        if doubt == FIRST_DOUBT && site.controllers().len() < 2 {
+            return Ok(false);
+        }
+        if ping(site, entrance).is_err() {
+            return Ok(true);
+        }
+        doubt = (doubt * 2).min(LONGEST_DOUBT);
+    }
+    Err(io::ErrorKind::TimedOut.into())
+}
+
+fn ping(site: &Site, entrance: Entrance) -> io::Result<Option<Reply>> {
+    let (mut stream, _) = site.knock([entrance])?;
+    let id = RequestId(crate::random()?);
+    stream.write_all(&frame::framed(&Envelope { version: PROTOCOL_VERSION, id, request: Request::Ping }))?;
+    stream.set_read_timeout(Some(FIRST_DOUBT))?;
+    frame::read(&mut stream, frame::MOST_BYTES)
 }
 
 /// Whether a new connection could fare better.

@@ -5,6 +5,7 @@ use muster_model::{
     Bytes, End, Exit, Identity, NodeFacts, NodeLoad, Shared, Step, StepKey, StepReport, StopCause, Text,
 };
 
+use crate::pilot::Epoch;
 use crate::request::{Grant, Instruction};
 
 /// The first frame on a connection to the controller's port.
@@ -14,6 +15,9 @@ pub struct Hello {
     pub version: u32,
     #[n(1)]
     pub role: Role,
+    /// Where there are several controllers, the connection is for the leader of this epoch alone.
+    #[n(2)]
+    pub epoch: Option<Epoch>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -25,7 +29,16 @@ pub enum Role {
     /// cleanly when the command hangs up, which tells that from the daemon's own death.
     #[n(1)]
     Relay(#[n(0)] Identity),
+    /// The controller sends its `Standing` at each change, and at least this often.
+    #[n(2)]
+    Watch(#[n(0)] muster_model::Seconds),
+    /// The controller sends [`ConfigurationFiles`].
+    #[n(3)]
+    Configuration,
 }
+
+/// The name and the text of slurm.conf and of each file beside it, or why they are not sent.
+pub type ConfigurationFiles = Result<Vec<(Text, Bytes)>, Text>;
 
 /// Everything that the node knows, so that each connection starts from agreement.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

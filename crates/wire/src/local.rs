@@ -20,11 +20,18 @@ const DEFAULT_CONF: &str = "/etc/slurm/slurm.conf";
 /// Each door has several names, so that a stranger who holds one does not lock the daemon out.
 const NAMES: u32 = 4;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Door {
     Controller,
     /// A node's daemon, which passes requests on. Where several share a host, one serves.
     Relay,
+}
+
+/// One of the names of a door.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entrance {
+    pub door: Door,
+    name: u32,
 }
 
 /// The cluster that this process belongs to, told by the path of its slurm.conf.
@@ -53,29 +60,40 @@ impl Site {
 
     /// Fails with `AddrInUse` if a daemon of this cluster has the door already.
     pub fn listen(&self, door: Door) -> io::Result<UnixListener> {
-        if self.knock(door).is_ok() {
+        if self.knock(door.entrances()).is_ok() {
             return Err(io::ErrorKind::AddrInUse.into());
         }
+        self.listen_beside_others(door)
+    }
+
+    /// For controllers that have standbys, since two of them may share a machine.
+    pub fn listen_beside_others(&self, door: Door) -> io::Result<UnixListener> {
         let mut result = Err(io::ErrorKind::AddrInUse.into());
-        for name in 0..NAMES {
-            result = result.or_else(|_| UnixListener::bind_addr(&self.address(door, name)?));
+        for entrance in door.entrances() {
+            result = result.or_else(|_| UnixListener::bind_addr(&self.address(entrance)?));
         }
         result
     }
 
     /// Reaches the controller if it is on this host, and otherwise a relay.
     pub fn connect(&self) -> io::Result<UnixStream> {
-        self.knock(Door::Controller).or_else(|first| self.knock(Door::Relay).map_err(|_| first))
+        self.connect_past(&[]).map(|(stream, _)| stream)
     }
 
-    fn knock(&self, door: Door) -> io::Result<UnixStream> {
+    /// As [`Self::connect`], trying the `stalled` entrances last.
+    pub fn connect_past(&self, stalled: &[Entrance]) -> io::Result<(UnixStream, Entrance)> {
+        let all = Door::Controller.entrances().chain(Door::Relay.entrances());
+        self.knock(all.filter(|entrance| !stalled.contains(entrance)).chain(stalled.iter().copied()))
+    }
+
+    pub fn knock(&self, entrances: impl IntoIterator<Item = Entrance>) -> io::Result<(UnixStream, Entrance)> {
         let mut error =
             io::Error::new(io::ErrorKind::ConnectionRefused, "no daemon of this cluster runs on this host");
-        for name in 0..NAMES {
-            let Ok(stream) = UnixStream::connect_addr(&self.address(door, name)?) else { continue };
+        for entrance in entrances {
+            let Ok(stream) = UnixStream::connect_addr(&self.address(entrance)?) else { continue };
             let (uid, _) = peer_of(&stream)?;
             if self.trusts(uid.0) {
-                return Ok(stream);
+                return Ok((stream, entrance));
             }
             let cause =
                 format!("the cluster's socket is held by uid {uid}, who is neither root nor SlurmUser");
@@ -84,7 +102,7 @@ impl Site {
         Err(error)
     }
 
-    fn address(&self, door: Door, name: u32) -> io::Result<SocketAddr> {
+    fn address(&self, Entrance { door, name }: Entrance) -> io::Result<SocketAddr> {
         let cluster = blake3::hash(self.conf.as_os_str().as_bytes()).to_hex();
         SocketAddr::from_abstract_name(format!("muster/{}/{door:?}/{name}", &cluster[..24]))
     }
@@ -105,21 +123,36 @@ impl Site {
 
     /// The last value of one key, by a scan that a mistake elsewhere in the file cannot upset.
     pub fn setting(&self, key: &str) -> Option<String> {
-        scan(&self.conf, key, 0)
+        scan(&self.conf, key, 0).pop()
+    }
+
+    /// Each controller as `HOST` or `HOST(ADDRESS)`, by the same scan.
+    pub fn controllers(&self) -> Vec<String> {
+        let named = |keys: &[&str]| keys.iter().flat_map(|key| scan(&self.conf, key, 0)).collect::<Vec<_>>();
+        Some(named(&["SlurmctldHost"]))
+            .filter(|hosts| !hosts.is_empty())
+            .unwrap_or_else(|| named(&["ControlMachine", "BackupController"]))
     }
 }
 
-fn scan(file: &Path, key: &str, depth: u32) -> Option<String> {
-    let bytes = std::fs::read(file).ok().filter(|_| depth < 8)?;
-    String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().rev().find_map(|line| {
-        let line = line.split('#').next()?.trim();
-        match line.split_once(char::is_whitespace) {
-            Some((word, path)) if word.eq_ignore_ascii_case("include") => {
-                scan(&file.parent()?.join(path.trim()), key, depth + 1)
+impl Door {
+    fn entrances(self) -> impl Iterator<Item = Entrance> {
+        (0..NAMES).map(move |name| Entrance { door: self, name })
+    }
+}
+
+fn scan(file: &Path, key: &str, depth: u32) -> Vec<String> {
+    let bytes = std::fs::read(file).ok().filter(|_| depth < 8).unwrap_or_default();
+    let values = |line: &str| {
+        let line = line.split('#').next().unwrap_or_default().trim();
+        match line.split_once(char::is_whitespace).zip(file.parent()) {
+            Some(((word, path), folder)) if word.eq_ignore_ascii_case("include") => {
+                scan(&folder.join(path.trim()), key, depth + 1)
             }
-            _ => value_on(line, key),
+            _ => value_on(line, key).into_iter().collect(),
         }
-    })
+    };
+    String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().flat_map(values).collect()
 }
 
 fn value_on(mut line: &str, key: &str) -> Option<String> {

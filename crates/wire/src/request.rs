@@ -11,7 +11,9 @@ use muster_model::{
     StepFit, StepId, Text, Time,
 };
 
-pub use self::administration::{Instruction, JobTally, PartitionChange, PartitionVerb, Statistics, Timing};
+pub use self::administration::{
+    ControllerState, Instruction, JobTally, Leadership, PartitionChange, PartitionVerb, Statistics, Timing,
+};
 pub use self::job_change::JobChange;
 use self::nodes::NodeUpdate;
 use crate::accounts::{AccountsChange, Receipt};
@@ -35,6 +37,9 @@ pub struct Envelope {
 /// Each request names the replies that it can get besides [`Reply::Refused`].
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Request {
+    /// [`Reply::Controllers`] or [`Reply::Done`].
+    #[n(110)]
+    Leadership(#[n(0)] Leadership),
     /// [`Reply::Alive`].
     #[n(0)]
     Ping,
@@ -128,6 +133,11 @@ pub enum Reply {
     /// The path, on the controller's host, of a copy of the store that is the asker's to take away.
     #[n(60)]
     Copied(#[n(0)] Bytes),
+    /// No controller leads, for this reason. The request has had no effect, and may be sent again.
+    #[n(110)]
+    Unavailable(#[n(0)] Text),
+    #[n(111)]
+    Controllers(#[n(0)] Vec<ControllerState>),
     #[n(0)]
     Refused(#[n(0)] Refusal),
     /// With the name of the controller's host.
@@ -366,7 +376,10 @@ impl Request {
             matches!(self, Ping | Estimate(_) | Script(_) | Query(_) | Allocation(_) | AttachStep(..));
         !only_looks
             && !matches!(self, Attend(_) | Await(_) | AwaitStep(..))
-            && !matches!(self, Self::Instruct(..) | Self::Statistics { .. } | Self::Backup)
+            && !matches!(
+                self,
+                Self::Instruct(..) | Self::Statistics { .. } | Self::Backup | Self::Leadership(_)
+            )
     }
 }
 

@@ -3,9 +3,9 @@
 //! Both ends derive the same Ed25519 key from the secret and present it as a raw public key (RFC 7250), so
 //! there are no certificates to issue, name or let expire. A peer is accepted only if it signs with that key.
 
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+mod keyring;
+
+use std::io;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -20,8 +20,7 @@ use rustls::{
     SignatureScheme,
 };
 
-const MUNGE_KEY: &str = "/etc/munge/munge.key";
-const LEAST_KEY_BYTES: usize = 32;
+pub use self::keyring::{Keyring, read_private};
 
 /// What precedes the 32-byte seed in a PKCS #8 Ed25519 key (RFC 8410, section 7).
 const PKCS8_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
@@ -29,7 +28,24 @@ const PKCS8_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 
 #[derive(Clone, Debug)]
 pub struct Credentials {
     key: Arc<CertifiedKey>,
+    /// The public halves that a peer may present, this one's own first.
+    accepted: Vec<CertificateDer<'static>>,
     provider: Arc<CryptoProvider>,
+}
+
+/// What a peer has proved that it holds.
+pub struct PublicKey(Option<CertificateDer<'static>>);
+
+impl PublicKey {
+    pub fn of_peer(connection: &rustls::CommonState) -> Self {
+        Self(connection.peer_certificates().and_then(<[_]>::first).cloned())
+    }
+}
+
+impl PartialEq for Credentials {
+    fn eq(&self, other: &Self) -> bool {
+        self.accepted == other.accepted
+    }
 }
 
 impl Credentials {
@@ -41,13 +57,16 @@ impl Credentials {
         let public =
             signer.public_key().ok_or_else(|| io::Error::other("the key has no public half"))?.to_vec();
         let key = Arc::new(CertifiedKey::new(vec![public.into()], signer));
-        Ok(Self { key, provider: Arc::new(provider::default_provider()) })
+        Ok(Self { accepted: key.cert.clone(), key, provider: Arc::new(provider::default_provider()) })
     }
 
-    /// From the cluster key that belongs with this slurm.conf.
-    pub fn of_cluster(conf: &Path) -> io::Result<Self> {
-        let path = key_path(conf);
-        Self::from_secret(&read_key(&path).map_err(|cause| about(&path, &cause))?)
+    /// Lets in the holders of that secret too.
+    fn accept(&mut self, other: &Self) {
+        self.accepted.extend_from_slice(&other.accepted);
+    }
+
+    pub fn accepts(&self, peer: &PublicKey) -> bool {
+        peer.0.as_ref().is_some_and(|key| self.check_key(key).is_ok())
     }
 
     pub fn client(&self) -> io::Result<Arc<ClientConfig>> {
@@ -72,7 +91,7 @@ impl Credentials {
     }
 
     fn check_key(&self, presented: &CertificateDer<'_>) -> Result<(), Error> {
-        if self.key.cert.first() == Some(presented) {
+        if self.accepted.iter().any(|key| key == presented) {
             Ok(())
         } else {
             Err(CertificateError::UnknownIssuer.into())
@@ -106,45 +125,9 @@ pub fn explain(error: io::Error) -> io::Error {
         Some(Error::InvalidCertificate(_) | Error::AlertReceived(rustls::AlertDescription::UnknownCA)) => {
             io::Error::new(io::ErrorKind::PermissionDenied, "the two hosts do not have the same cluster key")
         }
+        _ if error.kind() == io::ErrorKind::UnexpectedEof => io::Error::new(error.kind(), "it hung up"),
         _ => error,
     }
-}
-
-/// Makes `slurm.key` beside slurm.conf unless the cluster has a key already.
-pub fn ensure_cluster_key(conf: &Path) -> io::Result<()> {
-    let path = key_path(conf);
-    if path.exists() { Ok(()) } else { write_key(&path).map_err(|cause| about(&path, &cause)) }
-}
-
-/// `slurm.key` beside slurm.conf. Failing that, a site's munge key serves the cluster whose files are in /etc.
-fn key_path(conf: &Path) -> PathBuf {
-    let own = conf.with_file_name("slurm.key");
-    let use_munge = !own.exists() && conf.starts_with("/etc") && std::fs::File::open(MUNGE_KEY).is_ok();
-    if use_munge { MUNGE_KEY.into() } else { own }
-}
-
-/// The key appears whole or not at all, because nodes that share the folder may be waiting to read it.
-fn write_key(path: &Path) -> io::Result<()> {
-    let draft = path.with_extension(format!("key.{}", std::process::id()));
-    let mut file = std::fs::File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-    file.write_all(&crate::random::<64>()?)?;
-    file.sync_all()?;
-    std::fs::rename(&draft, path)
-}
-
-fn read_key(path: &Path) -> io::Result<Vec<u8>> {
-    if path.metadata()?.mode() & 0o007 != 0 {
-        return Err(io::Error::other("it is open to every user; run chmod 600 on it"));
-    }
-    let key = std::fs::read(path)?;
-    if key.len() < LEAST_KEY_BYTES {
-        return Err(io::Error::other(format!("it has {} bytes and needs {LEAST_KEY_BYTES}", key.len())));
-    }
-    Ok(key)
-}
-
-fn about(path: &Path, cause: &io::Error) -> io::Error {
-    io::Error::new(cause.kind(), format!("cluster key {}: {cause}", path.display()))
 }
 
 /// The methods that rustls wants alike from the verifiers of both ends.
@@ -212,7 +195,6 @@ impl ClientCertVerifier for Credentials {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
     use std::os::unix::net::UnixStream;
 
     use rustls::{ClientConnection, ServerConnection};
@@ -241,12 +223,11 @@ mod tests {
     }
 
     #[test]
-    fn a_new_key_is_private_and_an_open_one_is_refused() {
-        let folder = tempfile::tempdir().unwrap();
-        let conf = folder.path().join("slurm.conf");
-        ensure_cluster_key(&conf).unwrap();
-        assert!(Credentials::of_cluster(&conf).is_ok());
-        std::fs::set_permissions(folder.path().join("slurm.key"), PermissionsExt::from_mode(0o644)).unwrap();
-        assert!(Credentials::of_cluster(&conf).unwrap_err().to_string().contains("chmod 600"));
+    fn a_second_key_is_accepted_in_both_directions() {
+        let [mut old, mut new] = [b"one", b"two"].map(|secret| Credentials::from_secret(secret).unwrap());
+        old.accept(&new);
+        assert!(!server_accepts(new.client().unwrap(), &old));
+        new.accept(&old);
+        assert!(server_accepts(new.client().unwrap(), &old) && server_accepts(old.client().unwrap(), &new));
     }
 }

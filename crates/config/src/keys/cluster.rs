@@ -30,11 +30,17 @@ pub(crate) const KEYS: Table<Config> = &[
     K::with("SlurmctldHost", add_controller).repeating().shown(show_controller),
     K::with("ControlMachine", add_controller),
     K::with("ControlAddr SlurmctldAddr", set_controller_address),
+    field!("BackupController", standby.backup_host),
+    field!("BackupAddr", standby.backup_address),
+    field!("SlurmctldPrimaryOnProg", standby.primary_on_program),
+    field!("SlurmctldPrimaryOffProg", standby.primary_off_program),
     field!("SlurmctldPort", controller_port, |text| value::ports(text).map(|ports| *ports.start())),
     field!("SlurmdPort", slurmd_port, value::port),
     field!("SlurmUser", slurm_user),
     field!("SlurmdUser", slurmd_user),
     field!("StateSaveLocation", state_save_location),
+    field!("StateDatabase", standby.database, crate::standby::database_url),
+    field!("StateDatabasePasswordFile", standby.password_file),
     field!("SlurmctldPidFile", controller_pid_file),
     field!("SlurmctldLogFile", controller_log_file),
     field!("SlurmctldDebug", controller_log_level),
@@ -196,7 +202,6 @@ pub(crate) const KEYS: Table<Config> = &[
     field!("ResvProlog", reservations.prolog),
     field!("ResvEpilog", reservations.epilog),
     K::with("ResvOverRun", preemption::set_overrun).shown(preemption::show_overrun),
-    K::missing("BackupController BackupAddr SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg", STANDBY),
     K::missing("NodeFeaturesPlugins", "a node's features are fixed by slurm.conf"),
     K::missing("PlugStackConfig", SPANK),
     K::missing("CliFilterPlugins CliFilterParameters", "Muster runs no cli_filter plugins"),
@@ -255,7 +260,7 @@ pub(crate) const KEYS: Table<Config> = &[
     K::words("AccountingStoreFlags", Closed, super::history::STORE_FLAGS),
     K::no_effect("JobAcctGatherType", "Muster always records what a step used"),
     K::no_effect("MaxJobId", "job ids are never used twice"),
-    K::no_effect("SlurmctldTimeout", STANDBY),
+    K::no_effect("SlurmctldTimeout", "a standby takes over as soon as the store lets it"),
     K::no_effect("TreeWidth TCPTimeout EioTimeout EpilogMsgTime BatchStartTimeout", MESSAGING),
     K::no_effect("GroupUpdateForce GroupUpdateTime", "a job has the groups of the process that submitted it"),
     K::no_effect("GetEnvTimeout", "Muster keeps no cache of users' environments"),
@@ -276,8 +281,6 @@ pub(crate) const KEYS: Table<Config> = &[
         DROPPED,
     ),
 ];
-
-const STANDBY: &str = "Muster has no standby controller yet";
 
 const RETURNS: &[(&str, ReturnToService)] =
     &[("0", ReturnToService::Never), ("1", ReturnToService::IfSilent), ("2", ReturnToService::Always)];
@@ -302,13 +305,12 @@ fn add_controller(config: &mut Config, text: &str) -> Outcome {
     if hosts.is_empty() || hosts.iter().any(|host| host.contains(['(', ')'])) {
         return Err(error(format!("{text:?} is not HOST or HOST(ADDRESS)")));
     }
-    let is_standby = !config.controllers.is_empty();
     let controller = |host: &muster_model::Text| ControllerHost {
         address: address.as_ref().unwrap_or(host).clone(),
         host: host.clone(),
     };
     config.controllers.extend(hosts.iter().map(controller));
-    if is_standby { Err(Problem(Severity::Missing, STANDBY.into())) } else { Ok(()) }
+    Ok(())
 }
 
 fn set_controller_address(config: &mut Config, text: &str) -> Outcome {

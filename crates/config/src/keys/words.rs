@@ -32,7 +32,7 @@ pub(super) const COMMUNICATION: Table<Config> = &[
 ];
 
 pub(super) const CONTROLLER: Table<Config> = &[
-    K::missing("enable_configless", "each host reads its own copy of the configuration"),
+    flag!("enable_configless", standby.serves_configuration),
     K::missing("allow_user_triggers", "Muster has no triggers"),
     set!("preempt_send_user_signal", preemption.send_user_signal),
     flag!("user_resv_delete", reservations.users_delete),

@@ -128,6 +128,12 @@ impl Reader<'_> {
         let flags = &mut self.config.hooks.prolog_flags;
         flags.contain |= flags.run_in_job;
         flags.alloc |= flags.contain;
+        self.config.add_old_backup();
+        if self.config.has_standbys() && self.config.standby.database.is_none() {
+            let reliance = "the controllers share StateSaveLocation, which is safe only if its file locks hold across \
+                hosts, and a frozen leader is not replaced; `muster migrate` moves the state to PostgreSQL";
+            self.note("StateSaveLocation", warning(reliance));
+        }
         if self.config.controllers.is_empty() {
             if matches!(self.files, Files::Disk(_)) {
                 self.note("SlurmctldHost", error("SlurmctldHost is not set: name the controller's host"));

@@ -2,7 +2,7 @@
 
 use muster_model::{Identity, JobRef, Outcome, StepId, Text, hostlist};
 use muster_wire::link::Order;
-use muster_wire::request::{Failure, Instruction, JobTally, Refusal, Reply, headline};
+use muster_wire::request::{Failure, Instruction, JobTally, Leadership, Refusal, Reply, headline};
 
 use crate::core::{Core, Verdict};
 use crate::event::{Event, JobEvent};
@@ -11,6 +11,14 @@ use crate::io::{Effect, Reading, Ticket};
 const MOST_MESSAGE_BYTES: usize = 4096;
 
 impl Core {
+    pub(crate) fn leadership(&mut self, ticket: Ticket, caller: &Identity, question: Leadership) -> Verdict {
+        if question != Leadership::Show {
+            self.require_admin(caller)?;
+        }
+        self.effect(Effect::Leadership(ticket, question));
+        Ok(None)
+    }
+
     /// A script's log has the errors of its steps too, so the steps are told only where there is no script.
     pub(crate) fn notify(&mut self, caller: &Identity, job: &JobRef, text: &Text) -> Result<Reply, Refusal> {
         let job = self.own_job(caller, job)?;

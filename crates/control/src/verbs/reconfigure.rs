@@ -48,11 +48,12 @@ impl Core {
                 *controller_port,
                 state_save_location.clone(),
                 slurm_user.clone(),
+                config.standby.database.clone(),
             )
         };
         if fixed(old) != fixed(new) {
             return Err(
-                "ClusterName, SlurmctldHost, SlurmctldPort, SlurmUser and StateSaveLocation need a restart"
+                "ClusterName, SlurmctldHost, SlurmctldPort, SlurmUser, StateSaveLocation and StateDatabase need a restart"
                     .into(),
             );
         }

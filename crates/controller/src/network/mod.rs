@@ -2,9 +2,10 @@
 
 mod command;
 mod node;
+mod peers;
 mod quota;
+mod remote;
 
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use std::{io, net};
@@ -12,27 +13,23 @@ use std::{io, net};
 use anyhow::Context;
 use muster_config::Config;
 use muster_control::{Input, Ticket};
+use muster_model::{Seconds, Text};
 use muster_wire::identity::Directory;
-use muster_wire::link::{Hello, Role};
 use muster_wire::local::{Door, Site};
+use muster_wire::pilot::{Pilot, Route, Standing};
 use muster_wire::request::{Refusal, Reply};
-use muster_wire::tls::{self, Credentials};
-use muster_wire::{daemon, frame};
-use nix::sys::socket::{Backlog, listen, setsockopt, sockopt};
-use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+use muster_wire::tls::{Credentials, Keyring};
+use muster_wire::{daemon, relay};
+use nix::sys::socket::{Backlog, listen};
+use tokio::net::{TcpListener, UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio_rustls::TlsAcceptor;
+use tokio::sync::watch;
 
 use self::quota::Quota;
 use crate::driver::Message;
 use crate::meters::Meters;
 use crate::outlets::Outlets;
 use crate::setup;
-
-/// Until a peer has shown the key it is a stranger, and strangers get only so much time and room.
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
-const MOST_HANDSHAKES: usize = 1024;
 
 /// What every connection shares.
 pub struct Hub {
@@ -42,29 +39,50 @@ pub struct Hub {
     inbox: mpsc::Sender<Message>,
     directory: Directory,
     pub quota: Quota,
-    slurmd_timeout: AtomicU32,
+    config: watch::Sender<Arc<Config>>,
+    /// The controllers in slurm.conf, and this one's position among them.
+    hosts: Vec<Text>,
+    pub position: usize,
+    pub pilot: Pilot,
+    standing: watch::Sender<Standing>,
+    keyring: Arc<Keyring>,
+    keys: watch::Sender<Credentials>,
 }
 
 /// The listening sockets and the key, taken while the daemon may still be root.
 pub struct Doors {
     local: std::os::unix::net::UnixListener,
     remote: net::TcpListener,
-    tls: TlsAcceptor,
+    keyring: Arc<Keyring>,
+    position: usize,
 }
 
 impl Hub {
-    pub fn new(inbox: mpsc::Sender<Message>, site: Site, config: &Config) -> Self {
+    /// It needs a runtime.
+    pub fn new(
+        inbox: mpsc::Sender<Message>,
+        site: Site,
+        config: &Arc<Config>,
+        doors: &Doors,
+    ) -> io::Result<Self> {
+        let addresses = config.controllers.iter().map(|controller| controller.address.clone()).collect();
+        let route = Route { keys: doors.keyring.clone(), addresses, port: config.controller_port };
         let quota = Quota::new(daemon::allow_many_files().unwrap_or(1024));
-        let slurmd_timeout = config.slurmd_timeout.0.into();
-        Self {
+        Ok(Self {
             outlets: Outlets::default(),
             meters: Meters::new(crate::driver::now()),
             site,
             inbox,
             directory: Directory::default(),
             quota,
-            slurmd_timeout,
-        }
+            config: watch::Sender::new(config.clone()),
+            hosts: config.controllers.iter().map(|controller| controller.host.clone()).collect(),
+            position: doors.position,
+            pilot: Pilot::start(route, Seconds(1)),
+            standing: watch::Sender::new(Standing::StandsBy(None)),
+            keyring: doors.keyring.clone(),
+            keys: watch::Sender::new(doors.keyring.credentials()?),
+        })
     }
 
     /// The driver is gone only when the daemon is stopping.
@@ -76,15 +94,24 @@ impl Hub {
         self.tell(Message::Input(Box::new(input)));
     }
 
-    /// Reads the configuration again. It blocks.
+    /// The configuration that was read last.
+    fn config(&self) -> Arc<Config> {
+        self.config.borrow().clone()
+    }
+
+    /// It blocks.
+    pub fn read_setup(&self) -> anyhow::Result<muster_control::Setup> {
+        setup::load(&self.site).inspect(|setup| drop(self.config.send_replace(setup.config.clone())))
+    }
+
+    /// Reads the configuration again, for the core.
     pub fn reload(&self, ticket: Option<Ticket>) {
         // Or a slow reading of an older file could follow, and undo, that of a newer one.
         static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
         let _turn = ONE_AT_A_TIME.lock();
-        match setup::load(&self.site) {
+        match self.read_setup() {
             Ok(setup) => {
                 setup::log_findings(&setup.config);
-                self.slurmd_timeout.store(setup.config.slurmd_timeout.0, Ordering::Relaxed);
                 self.input(Input::Reloaded(ticket, setup));
             }
             Err(error) => {
@@ -100,27 +127,40 @@ impl Hub {
 
 impl Doors {
     pub fn open(site: &Site, config: &Config) -> anyhow::Result<Self> {
-        let remote =
-            bind(config).with_context(|| format!("cannot listen on port {}", config.controller_port))?;
+        let position = own_position(config)?;
+        let remote = bind(config, position)
+            .with_context(|| format!("cannot listen on port {}", config.controller_port))?;
         // Every node dials at once after a restart.
         listen(&remote, Backlog::MAXALLOWABLE)?;
-        let local =
-            site.listen(Door::Controller).context("another controller of this cluster runs on this host")?;
-        tls::ensure_cluster_key(site.conf())?;
-        Ok(Self { local, remote, tls: Credentials::of_cluster(site.conf())?.server()?.into() })
+        let local = match config.has_standbys() {
+            true => site.listen_beside_others(Door::Controller),
+            false => site.listen(Door::Controller),
+        };
+        let local = local.context("another controller of this cluster runs on this host")?;
+        let keyring = Arc::new(Keyring::beside(site.conf()));
+        keyring.ensure().and_then(|()| keyring.reread())?;
+        Ok(Self { local, remote, keyring, position })
     }
 }
 
-fn bind(config: &Config) -> io::Result<net::TcpListener> {
+/// Which SlurmctldHost this is. One that is alone need not have the name.
+fn own_position(config: &Config) -> anyhow::Result<usize> {
+    let full = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+    let short = |name: &str| name.split('.').next().unwrap_or(name).to_lowercase();
+    let hosts = || config.controllers.iter().map(|controller| controller.host.as_str());
+    let found = hosts()
+        .position(|host| host == full)
+        .or_else(|| hosts().position(|host| short(host) == short(&full)));
+    found.or((!config.has_standbys()).then_some(0)).with_context(|| format!("no SlurmctldHost is {full}"))
+}
+
+fn bind(config: &Config, position: usize) -> io::Result<net::TcpListener> {
     let port = config.controller_port;
-    match config.controllers.first().filter(|_| config.controller_binds_address) {
-        Some(controller) => net::TcpListener::bind((controller.address.as_str(), port)),
-        None => {
-            let everywhere: [net::IpAddr; 2] =
-                [net::Ipv6Addr::UNSPECIFIED.into(), net::Ipv4Addr::UNSPECIFIED.into()];
-            net::TcpListener::bind(&everywhere.map(|address| net::SocketAddr::new(address, port))[..])
-        }
+    if config.controller_binds_address {
+        return net::TcpListener::bind((config.controllers[position].address.as_str(), port));
     }
+    let everywhere: [net::IpAddr; 2] = [net::Ipv6Addr::UNSPECIFIED.into(), net::Ipv4Addr::UNSPECIFIED.into()];
+    net::TcpListener::bind(&everywhere.map(|address| net::SocketAddr::new(address, port))[..])
 }
 
 /// Starts the tasks that serve until the runtime stops.
@@ -128,7 +168,8 @@ pub fn serve(doors: Doors, hub: Arc<Hub>) -> io::Result<()> {
     doors.local.set_nonblocking(true)?;
     doors.remote.set_nonblocking(true)?;
     tokio::spawn(accept_local(UnixListener::from_std(doors.local)?, hub.clone()));
-    tokio::spawn(accept_remote(TcpListener::from_std(doors.remote)?, doors.tls, hub.clone()));
+    tokio::spawn(remote::accept(TcpListener::from_std(doors.remote)?, hub.clone()));
+    tokio::spawn(remote::follow_keys(hub.clone()));
     on_signal(SignalKind::terminate(), &hub, |hub| hub.tell(Message::Stop))?;
     on_signal(SignalKind::interrupt(), &hub, |hub| hub.tell(Message::Stop))?;
     on_signal(SignalKind::hangup(), &hub, |hub| hub.reload(None))?;
@@ -157,53 +198,20 @@ async fn accept_local(listener: UnixListener, hub: Arc<Hub>) {
     }
 }
 
+/// A standby passes its host's commands on to the leader.
 async fn serve_local(stream: UnixStream, hub: Arc<Hub>) {
-    match hub.directory.identify(&stream).await {
-        Ok(caller) => command::serve(stream, caller, command::Route::Direct, &hub).await,
-        Err(error) => tracing::warn!("cannot tell who has connected: {error}"),
+    let caller = match hub.directory.identify(&stream).await {
+        Ok(caller) => caller,
+        Err(error) => return tracing::warn!("cannot tell who has connected: {error}"),
+    };
+    let has_standbys = hub.hosts.len() > 1;
+    if has_standbys && !matches!(hub.standing(), Standing::Leads(_)) {
+        let Some(_seat) = hub.quota.seat(caller.uid) else { return };
+        let passed = relay::pass(stream, &caller, &hub.pilot).await;
+        passed.unwrap_or_else(|error| tracing::debug!("relaying for {}: {error}", caller.user));
+    } else if !(has_standbys && relay::has_left(&stream)) {
+        command::serve(stream, caller, command::Route::Direct, &hub).await
     }
-}
-
-async fn accept_remote(listener: TcpListener, tls: TlsAcceptor, hub: Arc<Hub>) {
-    let handshakes = Arc::new(Semaphore::new(MOST_HANDSHAKES));
-    while let Ok(turn) = handshakes.clone().acquire_owned().await {
-        match listener.accept().await {
-            Ok((stream, peer)) => {
-                let serving = serve_remote(stream, tls.clone(), turn, hub.clone());
-                tokio::spawn(async move {
-                    serving.await.unwrap_or_else(|error| tracing::warn!("{peer}: {error}"))
-                });
-            }
-            Err(error) => pause_after(&error).await,
-        }
-    }
-}
-
-async fn serve_remote(
-    stream: TcpStream,
-    tls: TlsAcceptor,
-    turn: OwnedSemaphorePermit,
-    hub: Arc<Hub>,
-) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    // A relayed command can be silent for days, and its host can vanish meanwhile.
-    setsockopt(&stream, sockopt::KeepAlive, &true)?;
-    setsockopt(&stream, sockopt::TcpKeepIdle, &120)?;
-    let mut stream =
-        tokio::time::timeout(HANDSHAKE_PATIENCE, tls.accept(stream)).await?.map_err(tls::explain)?;
-    drop(turn);
-    let hello =
-        tokio::time::timeout(HANDSHAKE_PATIENCE, frame::receive(&mut stream, frame::MOST_BYTES)).await??;
-    match hello {
-        Some(Hello { version, role: Role::Node(registration) }) => {
-            node::serve(stream, version, registration, &hub).await
-        }
-        Some(Hello { role: Role::Relay(caller), .. }) => {
-            command::serve(stream, caller.into(), command::Route::Relayed, &hub).await
-        }
-        None => {}
-    }
-    Ok(())
 }
 
 /// Accepting fails when descriptors have run out, and trying again at once would only spin.

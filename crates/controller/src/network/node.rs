@@ -1,12 +1,11 @@
 //! Serves the connection of one node's daemon.
 
 use std::io;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use muster_control::{Input, Ticket};
+use muster_wire::frame;
 use muster_wire::link::{Order, Registration};
-use muster_wire::{PROTOCOL_VERSION, frame};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
@@ -26,25 +25,24 @@ pub async fn serve(
     let (reader, writer) = tokio::io::split(stream);
     let mut outlet = hub.outlets.open();
     let (link, node) = (outlet.ticket, registration.node.clone());
-    if version == PROTOCOL_VERSION {
-        tracing::debug!("node {node} has connected");
-        hub.input(Input::Registered(link, registration));
-    } else {
-        let cause = format!("the node speaks protocol {version}, and the controller {PROTOCOL_VERSION}");
-        hub.outlets.order(link, &Order::Refused(cause.into()));
+    match muster_wire::version_mismatch("node", version) {
+        Some(cause) => hub.outlets.order(link, &Order::Refused(cause.into())),
+        None => hub.input(Input::Registered(link, registration)),
     }
     let result = tokio::select! {
         result = pass_reports(reader, link, hub) => result,
         result = pass_orders(writer, &mut outlet.receiver) => result,
     };
     hub.input(Input::Disconnected(link));
-    result.unwrap_or_else(|error| tracing::info!("the connection of node {node} is lost: {error}"));
+    result.unwrap_or_else(|error| {
+        tracing::info!("the connection of node {node} is lost: {}", muster_wire::tls::explain(error))
+    });
 }
 
 async fn pass_reports(mut reader: impl AsyncRead + Unpin, link: Ticket, hub: &Hub) -> io::Result<()> {
     loop {
         // Two heartbeats missed. The core waits out the rest of SlurmdTimeout before the node goes down.
-        let silence = match hub.slurmd_timeout.load(Ordering::Relaxed) {
+        let silence = match hub.config().slurmd_timeout.0 {
             0 => Duration::MAX,
             seconds => Duration::from_secs(seconds.into()) * 3 / 4,
         };

@@ -9,7 +9,7 @@ use std::time::Duration;
 use muster_model::{NodeFacts, Seconds, Text};
 use muster_wire::link::{Hello, Order, Registration, Report, Role};
 use muster_wire::request::Instruction;
-use muster_wire::{PROTOCOL_VERSION, frame, tls};
+use muster_wire::{frame, pilot, tls};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::spawn_local;
@@ -43,15 +43,14 @@ pub async fn maintain(agent: Rc<Agent>) {
             last_complaint = cause.to_string();
             tracing::warn!("no controller, still trying: {cause}");
         }
-        // The jitter keeps a cluster's nodes from all calling a restarted controller at once.
-        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        sleep(pilot::jittered(pause)).await;
         pause = pause.mul_f64(1.5).min(LONGEST_PAUSE);
     }
 }
 
 async fn session(agent: &Rc<Agent>, definition: Option<Text>, accepted: &mut bool) -> io::Result<Infallible> {
     let host = agent.host();
-    let connection = agent.dialler.dial(&host.config).await?;
+    let (connection, leader) = agent.pilot.dial().await?;
     let controller = connection.get_ref().0.peer_addr()?.ip();
     let address = Some(connection.get_ref().0.local_addr()?.ip().to_string().into());
     let hostname = Some(crate::host::short(&crate::host::hostname()?).into());
@@ -63,17 +62,16 @@ async fn session(agent: &Rc<Agent>, definition: Option<Text>, accepted: &mut boo
         load: hardware::load(),
         steps: agent.steps.borrow_mut().register(sender),
     };
-    let hello = Hello { version: PROTOCOL_VERSION, role: Role::Node(Box::new(registration)) };
+    let hello = leader.hello(Role::Node(Box::new(registration)));
     let beat = beat(host.config.slurmd_timeout);
     let (reader, writer) = tokio::io::split(connection);
-    let result = tokio::select! {
-        result = speak(writer, &hello, reports, beat) => result,
-        result = listen(reader, agent, controller, beat, accepted) => result,
+    let converse = async {
+        tokio::select! {
+            result = speak(writer, &hello, reports, beat) => result,
+            result = listen(reader, agent, controller, beat, accepted) => result,
+        }
     };
-    if !*accepted {
-        agent.dialler.pass_over();
-    }
-    result
+    agent.pilot.unless_replaced(leader, converse).await
 }
 
 fn beat(slurmd_timeout: Seconds) -> Duration {

@@ -1,23 +1,23 @@
 //! The part of `slurmd` that talks: to the controller, to the supervisors, and for this host's commands.
 
-mod dial;
 mod link;
-mod relay;
 mod steps;
 mod upkeep;
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use muster_model::NodeFacts;
-use muster_wire::daemon;
 use muster_wire::local::Site;
+use muster_wire::pilot::Pilot;
+use muster_wire::{daemon, relay};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
-use self::dial::Dialler;
 use self::steps::Steps;
+use crate::fetch::Servers;
 use crate::hardware;
 use crate::host::Host;
 use crate::isolation::Unenforceable;
@@ -26,32 +26,39 @@ use crate::spool::Spool;
 
 /// Shared by the tasks of one thread, none of which holds a borrow across an `await`.
 struct Agent {
-    site: Site,
+    conf_servers: Option<Servers>,
     host: RefCell<Rc<Host>>,
     facts: RefCell<NodeFacts>,
-    dialler: Dialler,
+    pilot: Arc<Pilot>,
     steps: Rc<RefCell<Steps>>,
     upkeep: upkeep::Upkeep,
 }
 
 /// Serves until SIGTERM or SIGINT.
-pub fn run(site: Site, host: Host, facts: NodeFacts, spool: Spool, spawner: Spawner) -> Result<()> {
+pub fn run(
+    conf_servers: Option<Servers>,
+    host: Host,
+    facts: NodeFacts,
+    spool: Spool,
+    spawner: Spawner,
+) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = LocalSet::new().block_on(&runtime, async {
         let steps = Steps::recover(spool, spawner)?;
         steps.borrow_mut().cgroups.clone_from(&host.isolation.cgroups);
+        let pilot = Arc::new(crate::host::pilot(&host.config));
+        tokio::spawn(relay::serve(Site::at(&host.config.path), pilot.clone()));
         let host = RefCell::new(Rc::new(host));
         let agent = Rc::new(Agent {
-            site,
+            conf_servers,
             host,
             facts: facts.into(),
-            dialler: Dialler::default(),
+            pilot,
             upkeep: Default::default(),
             steps,
         });
         tracing::info!("slurmd {} serves {}", env!("CARGO_PKG_VERSION"), agent.host().node().name);
         spawn_local(link::maintain(agent.clone()));
-        spawn_local(relay::serve(agent.clone()));
         spawn_local(dismiss_idle_supervisors(agent.clone()));
         obey_signals(&agent).await
     });
@@ -112,6 +119,7 @@ impl Agent {
     }
 
     fn reload(&self) -> Result<()> {
+        self.conf_servers.as_ref().map_or(Ok(()), |servers| servers.refresh(&self.host().config.path))?;
         let host = self.host().reload()?;
         let NodeFacts { incarnation, daemon_started, .. } = *self.facts.borrow();
         let facts = NodeFacts { daemon_started, ..hardware::facts(&host, incarnation)? };

@@ -25,8 +25,8 @@ pub(crate) const TABLES: &str = "
         record BLOB NOT NULL
     );
     CREATE INDEX history_by_array ON history (array_id, task) WHERE array_id IS NOT NULL;
-    CREATE INDEX history_by_time ON history (stay, ended, begun);
-    CREATE INDEX history_by_owner ON history (uid, stay, ended, begun);
+    CREATE INDEX history_by_time ON history (stay, ended, begun/*pg, key pg*/);
+    CREATE INDEX history_by_owner ON history (uid, stay, ended, begun/*pg, key pg*/);
     CREATE TABLE steps (
         key INTEGER NOT NULL, step INTEGER NOT NULL, record BLOB NOT NULL, PRIMARY KEY (key, step)
     ) WITHOUT ROWID;

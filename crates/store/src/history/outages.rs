@@ -1,10 +1,11 @@
 //! The times when nodes were out of service, once they are over.
 
+use muster_control::Write;
 use muster_model::history::Period;
 use muster_model::{Outage, Time};
-use rusqlite::{Connection, params};
 
-use crate::{Cause, each, encoded, record, run};
+use crate::sql::{Database, values};
+use crate::{Cause, encoded};
 
 const PURGE_SLICE: i64 = 200;
 
@@ -13,23 +14,23 @@ pub const TABLES: &str = "
     CREATE INDEX outages_by_time ON outages (ended);
 ";
 
-pub fn write(database: &Connection, outage: &Outage) -> Result<(), Cause> {
-    let (Time(begun), Time(ended)) = (outage.excuse.since, outage.ended.unwrap_or(outage.excuse.since));
-    run(
-        database,
-        "INSERT INTO outages (begun, ended, record) VALUES (?, ?, ?)",
-        params![begun, ended, encoded(outage)],
-    )
+/// Takes those of `writes` that are outages.
+pub fn write(database: &Database, writes: &[Write]) -> Result<(), Cause> {
+    let add = "INSERT INTO outages VALUES ((SELECT coalesce(max(number), 0) + 1 FROM outages), ?, ?, ?)";
+    writes.iter().try_for_each(|write| {
+        let Write::Outage(outage) = write else { return Ok(()) };
+        let (Time(begun), Time(ended)) = (outage.excuse.since, outage.ended.unwrap_or(outage.excuse.since));
+        database.run(add, values![begun, ended, &encoded(outage)])
+    })
 }
 
-pub fn during(database: &Connection, period: Period, mut visit: impl FnMut(Outage)) -> Result<(), Cause> {
+pub fn during(database: &Database, period: Period, mut visit: impl FnMut(Outage)) -> Result<(), Cause> {
     let query = "SELECT record FROM outages WHERE ended >= ? AND begun <= ? ORDER BY ended, number";
-    each(database, query, [period.from.0, period.until.0], |row| record(row, 0).map(&mut visit))
+    database.each(query, values![period.from.0, period.until.0], |row| row.record(0).map(&mut visit))
 }
 
 /// Returns whether there may be more to delete.
-pub fn purge(database: &Connection, cutoff: i64) -> Result<bool, Cause> {
-    let slice =
-        "DELETE FROM outages WHERE number IN (SELECT number FROM outages WHERE ended < ? LIMIT ? + 0)";
-    Ok(database.prepare_cached(slice)?.execute([cutoff, PURGE_SLICE])? > 0)
+pub fn purge(database: &Database, cutoff: i64) -> Result<bool, Cause> {
+    let slice = "DELETE FROM outages WHERE number IN (SELECT number FROM outages WHERE ended < ? LIMIT ? + 0) RETURNING 1";
+    database.has(slice, values![cutoff, PURGE_SLICE])
 }

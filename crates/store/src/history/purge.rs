@@ -2,12 +2,12 @@
 
 use muster_model::Time;
 use muster_model::history::HOUR;
-use rusqlite::{Connection, OptionalExtension, params};
 
-use super::read::places;
+use super::read::{place, places};
 use super::sums::DAY;
 use super::{Place, STAYS};
-use crate::{Cause, run};
+use crate::Cause;
+use crate::sql::{Database, values};
 
 /// Submissions wait while a slice is written, so it is about as small as an ordinary commit.
 const SLICE: usize = 200;
@@ -23,8 +23,8 @@ pub struct Cutoffs {
 }
 
 /// Returns whether there may be more to delete.
-pub fn purge(database: &Connection, cutoffs: Cutoffs) -> Result<bool, Cause> {
-    type Part = fn(&Connection, i64) -> Result<bool, Cause>;
+pub fn purge(database: &Database, cutoffs: Cutoffs) -> Result<bool, Cause> {
+    type Part = fn(&Database, i64) -> Result<bool, Cause>;
     let parts: [(_, Part); 5] = [
         (cutoffs.jobs, jobs),
         (cutoffs.jobs, blobs),
@@ -44,12 +44,12 @@ fn classes() -> impl Iterator<Item = u8> {
     0..STAYS.len() as u8
 }
 
-fn jobs(database: &Connection, cutoff: i64) -> Result<bool, Cause> {
+fn jobs(database: &Database, cutoff: i64) -> Result<bool, Cause> {
     for stay in classes() {
         let found = places(database, None, stay, FIRST, cutoff - 1, SLICE)?;
         for &(.., key) in &found {
-            run(database, "DELETE FROM steps WHERE key = ?", [key])?;
-            run(database, "DELETE FROM history WHERE key = ?", [key])?;
+            database.run("DELETE FROM steps WHERE key = ?", values![key])?;
+            database.run("DELETE FROM history WHERE key = ?", values![key])?;
         }
         if found.len() == SLICE {
             return Ok(true);
@@ -58,32 +58,29 @@ fn jobs(database: &Connection, cutoff: i64) -> Result<bool, Cause> {
     Ok(false)
 }
 
-fn blobs(database: &Connection, cutoff: i64) -> Result<bool, Cause> {
-    let mut query = database.prepare_cached("SELECT id FROM blob_uses WHERE ended < ? LIMIT ? + 0")?;
-    let found = query.query_map([cutoff, SLICE as i64], |row| row.get::<_, [u8; 16]>(0))?;
-    let found: Vec<_> = found.collect::<Result<_, _>>()?;
+fn blobs(database: &Database, cutoff: i64) -> Result<bool, Cause> {
+    let query = "SELECT id FROM blob_uses WHERE ended < ? LIMIT ? + 0";
+    let found = database.all(query, values![cutoff, SLICE as i64], |row| row.blob(0).map(Vec::from))?;
     for id in &found {
-        run(database, "DELETE FROM kept_blobs WHERE id = ?", [id])?;
-        run(database, "DELETE FROM blob_uses WHERE id = ?", [id])?;
+        database.run("DELETE FROM kept_blobs WHERE id = ?", values![id])?;
+        database.run("DELETE FROM blob_uses WHERE id = ?", values![id])?;
     }
     Ok(found.len() == SLICE)
 }
 
 /// The jobs stay, so the place that was reached is stored.
-fn steps(database: &Connection, cutoff: i64) -> Result<bool, Cause> {
+fn steps(database: &Database, cutoff: i64) -> Result<bool, Cause> {
     for stay in classes() {
-        let mut query =
-            database.prepare_cached("SELECT ended, begun, key FROM step_purges WHERE stay = ?")?;
-        let reached =
-            query.query_row([stay], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?))).optional()?;
+        let query = "SELECT ended, begun, key FROM step_purges WHERE stay = ?";
+        let reached = database.one(query, values![stay], place)?;
         let found = places(database, None, stay, reached.unwrap_or(FIRST), cutoff - 1, SLICE)?;
-        found.iter().try_for_each(|&(.., key)| run(database, "DELETE FROM steps WHERE key = ?", [key]))?;
-        if let Some((ended, begun, key)) = found.last() {
-            run(
-                database,
-                "INSERT OR REPLACE INTO step_purges VALUES (?, ?, ?, ?)",
-                params![stay, ended, begun, key],
-            )?;
+        found
+            .iter()
+            .try_for_each(|&(.., key)| database.run("DELETE FROM steps WHERE key = ?", values![key]))?;
+        if let Some(&(ended, begun, key)) = found.last() {
+            let note = "INSERT INTO step_purges VALUES (?1, ?2, ?3, ?4)
+                        ON CONFLICT (stay) DO UPDATE SET ended = ?2, begun = ?3, key = ?4";
+            database.run(note, values![stay, ended, begun, key])?;
         }
         if found.len() == SLICE {
             return Ok(true);
@@ -93,19 +90,19 @@ fn steps(database: &Connection, cutoff: i64) -> Result<bool, Cause> {
 }
 
 /// By whole days, so that a day's sum always agrees with its hours.
-fn usage(database: &Connection, cutoff: i64) -> Result<bool, Cause> {
+fn usage(database: &Database, cutoff: i64) -> Result<bool, Cause> {
     let (cutoff, slice) = (cutoff.div_euclid(DAY) * DAY, SLICE as i64);
     let uses = "DELETE FROM uses WHERE length = ?1 AND (begun, party) IN
-                (SELECT begun, party FROM uses WHERE length = ?1 AND begun < ?2 LIMIT ?3 + 0)";
+                (SELECT begun, party FROM uses WHERE length = ?1 AND begun < ?2 LIMIT ?3 + 0) RETURNING 1";
     for length in [HOUR, DAY] {
-        if database.prepare_cached(uses)?.execute([length, cutoff, slice])? == SLICE {
+        if database.all(uses, values![length, cutoff, slice], |_| Ok(()))?.len() == SLICE {
             return Ok(true);
         }
     }
-    run(database, "DELETE FROM loads WHERE begun < ?", [cutoff])?;
+    database.run("DELETE FROM loads WHERE begun < ?", values![cutoff])?;
     let last =
         "UPDATE capacities SET since = ?1 WHERE since = (SELECT max(since) FROM capacities WHERE since <= ?1)
                 AND since < ?1";
-    run(database, last, [cutoff])?;
-    run(database, "DELETE FROM capacities WHERE since < ?", [cutoff]).map(|()| false)
+    database.run(last, values![cutoff])?;
+    database.run("DELETE FROM capacities WHERE since < ?", values![cutoff]).map(|()| false)
 }

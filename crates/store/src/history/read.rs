@@ -3,19 +3,22 @@
 //! An open transaction keeps the log from starting over, and every commit then pays for a checkpoint. So a search
 //! fetches a little at a time, and decodes it between transactions.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::slice::Chunks;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use muster_control::{History, Sums, Visit};
 use muster_model::history::{AttemptId, Chronicle, Entry, Period, StepEntry};
 use muster_model::{BlobId, Bytes, Job, JobId, JobRef, Text, Uid};
 use muster_wire::request::Refusal;
-use rusqlite::{Connection, OptionalExtension, Params, params};
 
 use super::{Place, STAYS, job_of, key, sums};
-use crate::{Cause, decoded, each, record, schema};
+use crate::sql::{Database, Row, Value, values};
+use crate::{Cause, decoded};
 
 const KEYS_PER_FETCH: usize = 4096;
+/// Each query costs a server a round trip.
+const KEYS_PER_QUERY: usize = 32;
 const ENTRIES_PER_FETCH: usize = 256;
 const BYTES_PER_FETCH: usize = 1 << 20;
 
@@ -24,14 +27,15 @@ const BYTES_PER_FETCH: usize = 1 << 20;
 pub struct Archive(Arc<Pool>);
 
 struct Pool {
-    path: PathBuf,
+    store: crate::Place,
+    cluster: String,
     /// `None` once the store is closed.
-    idle: Mutex<Option<Vec<Connection>>>,
+    idle: Mutex<Option<Vec<Database>>>,
 }
 
 pub struct Reader {
     /// `None` only while it is being dropped.
-    database: Option<Connection>,
+    database: Option<Database>,
     archive: Archive,
 }
 
@@ -39,19 +43,21 @@ pub struct Reader {
 type Fetched = (Vec<u8>, Vec<Vec<u8>>);
 
 impl Archive {
-    pub(crate) fn new(path: PathBuf) -> Self {
-        Self(Arc::new(Pool { path, idle: Mutex::new(Some(Vec::new())) }))
+    pub(crate) fn new(store: crate::Place, cluster: &str) -> Self {
+        Self(Arc::new(Pool { store, cluster: cluster.into(), idle: Mutex::new(Some(Vec::new())) }))
     }
 
     pub fn reader(&self) -> Result<Reader, Refusal> {
-        let idle = self.idle().as_mut().and_then(Vec::pop);
-        let database = idle.map_or_else(|| schema::open_for_reading(&self.0.path), Ok)?;
+        let idle = self.idle().as_mut().ok_or(Cause::InUse)?.pop();
+        // A server may have closed it meanwhile.
+        let idle = idle.filter(|idle| !idle.is_server() || idle.has("SELECT 1", &[]).is_ok());
+        let database = idle.map_or_else(|| self.0.store.connect(&self.0.cluster), Ok)?;
         Ok(Reader { database: Some(database), archive: self.clone() })
     }
 
     /// Returns a copy of the whole store, which lies beside it until somebody takes it away. Make one at a time.
-    pub fn copy(&self) -> Result<PathBuf, crate::Error> {
-        crate::backup::copy(&self.0.path)
+    pub fn copy(&self) -> Result<std::path::PathBuf, crate::Error> {
+        crate::backup::copy(&self.0.store)
     }
 
     /// The last connection to go folds the log into the database, and lets go of the lock.
@@ -59,7 +65,7 @@ impl Archive {
         self.idle().take();
     }
 
-    fn idle(&self) -> MutexGuard<'_, Option<Vec<Connection>>> {
+    fn idle(&self) -> MutexGuard<'_, Option<Vec<Database>>> {
         self.0.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -79,24 +85,24 @@ impl From<Cause> for Refusal {
 }
 
 impl Reader {
-    fn database(&self) -> &Connection {
+    fn database(&self) -> &Database {
         self.database.as_ref().expect("only `drop` takes the connection")
     }
 
-    fn keys(&self, query: &str, values: impl Params, keys: &mut Vec<i64>) -> Result<(), Cause> {
-        each(self.database(), query, values, |row| row.get(0).map(|key| keys.push(key)).map_err(Cause::from))
+    fn keys(&self, query: &str, values: &[Value], keys: &mut Vec<i64>) -> Result<(), Cause> {
+        self.database().each(query, values, |row| row.integer(0).map(|key| keys.push(key)))
     }
 
     /// Sorted.
     fn keys_named(&self, name: &JobRef) -> Result<Vec<i64>, Cause> {
         let (id, mut keys) = (name.id, Vec::new());
         let own = "SELECT key FROM history WHERE key BETWEEN ? AND ?";
-        self.keys(own, [key((id, 0)), key((id, u32::MAX))], &mut keys)?;
+        self.keys(own, values![key((id, 0)), key((id, u32::MAX))], &mut keys)?;
         let tasks = name.tasks.as_ref().and_then(|tasks| tasks.first().zip(tasks.last()));
         let (first, last) = tasks.unwrap_or((0, u32::MAX));
         let members = "SELECT key FROM history WHERE array_id = ?1 AND task IS NULL
              UNION ALL SELECT key FROM history WHERE array_id = ?1 AND task BETWEEN ?2 AND ?3";
-        self.keys(members, [id.0, first, last], &mut keys)?;
+        self.keys(members, values![id.0, first, last], &mut keys)?;
         keys.sort_unstable();
         keys.dedup();
         Ok(keys)
@@ -119,9 +125,9 @@ impl Reader {
     }
 
     fn visit_all(&self, keys: &[i64], with_steps: bool, visit: Visit) -> Result<(), Refusal> {
-        let mut keys = keys.iter();
+        let mut keys = keys.chunks(KEYS_PER_QUERY);
         while keys.len() > 0 {
-            for (entry, steps) in self.fetch(&mut keys, with_steps)? {
+            for (entry, steps) in self.database().reading(|| self.fetch(&mut keys, with_steps))? {
                 let steps = steps.iter().map(|step| decoded(step)).collect::<Result<_, _>>()?;
                 visit(Chronicle { entry: decoded(&entry)?, steps })?;
             }
@@ -129,27 +135,43 @@ impl Reader {
         Ok(())
     }
 
-    fn fetch(&self, keys: &mut std::slice::Iter<i64>, with_steps: bool) -> Result<Vec<Fetched>, Cause> {
-        let transaction = self.database().unchecked_transaction()?;
-        let mut entries = transaction.prepare_cached("SELECT record FROM history WHERE key = ?")?;
-        let mut steps = transaction.prepare_cached(STEPS)?;
-        let (mut fetched, mut bytes) = (Vec::new(), 0);
-        for key in keys.take(ENTRIES_PER_FETCH) {
-            // It may have been purged since it was found.
-            let Some(entry) = entries.query_row([key], |row| row.get::<_, Vec<u8>>(0)).optional()? else {
-                continue;
-            };
-            let steps: Vec<Vec<u8>> = match with_steps {
-                true => steps.query_map([key], |row| row.get(0))?.collect::<Result<_, _>>()?,
-                false => Vec::new(),
-            };
-            bytes += entry.len() + steps.iter().map(Vec::len).sum::<usize>();
-            fetched.push((entry, steps));
+    fn fetch(&self, chunks: &mut Chunks<i64>, with_steps: bool) -> Result<Vec<Fetched>, Cause> {
+        let (mut fetched, mut bytes) = (BTreeMap::<i64, Fetched>::new(), 0);
+        for chunk in chunks.take(ENTRIES_PER_FETCH / KEYS_PER_QUERY) {
+            // Some may have been purged since they were found.
+            self.each_of("history", chunk, "", |key, entry| {
+                bytes += entry.len();
+                fetched.insert(key, (entry.into(), Vec::new()));
+            })?;
+            if with_steps {
+                self.each_of("steps", chunk, "ORDER BY key, step", |key, step| {
+                    bytes += step.len();
+                    fetched.entry(key).and_modify(|(_, steps)| steps.push(step.into()));
+                })?;
+            }
             if bytes > BYTES_PER_FETCH {
                 break;
             }
         }
-        Ok(fetched)
+        Ok(fetched.into_values().collect())
+    }
+
+    /// Short lists are padded, so that one prepared statement serves all.
+    fn each_of(
+        &self,
+        table: &str,
+        keys: &[i64],
+        order: &str,
+        mut visit: impl FnMut(i64, &[u8]),
+    ) -> Result<(), Cause> {
+        let slots = "?, ".repeat(KEYS_PER_QUERY - 1);
+        let query = format!("SELECT key, record FROM {table} WHERE key IN ({slots}?) {order}");
+        let padded: [Value; KEYS_PER_QUERY] =
+            std::array::from_fn(|at| keys.get(at).map_or(Value::Null, |&key| key.into()));
+        self.database().each(&query, &padded, |row| {
+            visit(row.integer(0)?, row.blob(1)?);
+            Ok(())
+        })
     }
 
     fn last_attempts(&self, id: JobId, jobs: &mut Vec<Job>) -> Result<(), Cause> {
@@ -158,18 +180,24 @@ impl Reader {
         // Slurm's ids wrap round, so several imported jobs can have one. The latest counts.
         keys.dedup_by_key(|key| job_of(*key));
         keys.into_iter().try_for_each(|key| {
-            each(self.database(), "SELECT record FROM history WHERE key = ? AND last", [key], |row| {
-                record(row, 0).map(|entry: Entry| jobs.push(Job::clone(&entry.job)))
-            })
+            self.database().each(
+                "SELECT record FROM history WHERE key = ? AND last = 1",
+                values![key],
+                |row| row.record(0).map(|entry: Entry| jobs.push(Job::clone(&entry.job))),
+            )
         })
     }
 }
 
 const STEPS: &str = "SELECT record FROM steps WHERE key = ? ORDER BY step";
 
+pub(super) fn place(row: Row) -> Result<Place, Cause> {
+    Ok((row.integer(0)?, row.integer(1)?, row.integer(2)?))
+}
+
 /// Up to `most` places of one class that follow `after`, and end by `latest_end`.
 pub(super) fn places(
-    database: &Connection,
+    database: &Database,
     owner: Option<Uid>,
     stay: u8,
     after: Place,
@@ -191,11 +219,8 @@ pub(super) fn places(
         );
         let (ended, begun, key) = after;
         let values =
-            params![owner.map(|uid| uid.0), stay, ended, begun, key, latest_end, (most - found.len()) as i64];
-        each(database, &query, values, |row| {
-            found.push(row.try_into()?);
-            Ok(())
-        })?;
+            values![owner.map(|uid| uid.0), stay, ended, begun, key, latest_end, (most - found.len()) as i64];
+        found.extend(database.all(&query, values, place)?);
     }
     Ok(found)
 }
@@ -231,8 +256,8 @@ impl History for Reader {
     fn uids(&self, user: &Text) -> Result<Vec<Uid>, Refusal> {
         let mut uids = Vec::new();
         let query = "SELECT uid FROM owners WHERE name = ?";
-        each(self.database(), query, [user.as_str()], |row| {
-            uids.push(Uid(row.get(0)?));
+        self.database().each(query, values![user.as_str()], |row| {
+            uids.push(Uid(row.integer(0)?));
             Ok(())
         })?;
         Ok(uids)
@@ -240,7 +265,8 @@ impl History for Reader {
 
     fn steps(&self, attempt: AttemptId) -> Result<Vec<StepEntry>, Refusal> {
         let mut steps = Vec::new();
-        each(self.database(), STEPS, [key(attempt)], |row| record(row, 0).map(|step| steps.push(step)))?;
+        self.database()
+            .each(STEPS, values![key(attempt)], |row| row.record(0).map(|step| steps.push(step)))?;
         Ok(steps)
     }
 
@@ -248,16 +274,15 @@ impl History for Reader {
         let query =
             "SELECT bytes FROM blobs WHERE id = ?1 UNION ALL SELECT bytes FROM kept_blobs WHERE id = ?1";
         let mut found = None;
-        each(self.database(), query, [id.0], |row| {
-            found = Some(row.get::<_, Vec<u8>>(0)?.into());
+        self.database().each(query, values![&id.0], |row| {
+            found = Some(row.blob(0)?.into());
             Ok(())
         })?;
         Ok(found)
     }
 
     fn sums(&self, period: Period, live: &[AttemptId]) -> Result<Sums, Refusal> {
-        let transaction = self.database().unchecked_transaction().map_err(Cause::from)?;
-        Ok(sums::read(&transaction, period, live)?)
+        Ok(self.database().reading(|| sums::read(self.database(), period, live))?)
     }
 
     fn recall(&self, ids: &[JobId]) -> Result<Vec<Job>, Refusal> {

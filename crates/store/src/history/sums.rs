@@ -4,10 +4,10 @@ use foldhash::HashMap;
 use muster_control::Sums;
 use muster_model::history::{AttemptId, Capacity, Entry, HOUR, Hours, Load, Party, Period, Use};
 use muster_model::{Time, Tres};
-use rusqlite::{Connection, OptionalExtension, params};
 
 use super::write::has;
-use crate::{Cause, decoded, each, encoded, record, run};
+use crate::sql::{Database, values};
+use crate::{Cause, decoded, encoded};
 
 pub(super) const DAY: i64 = 24 * HOUR;
 
@@ -40,59 +40,60 @@ impl Rollup {
         }
     }
 
-    pub fn store(self, database: &Connection) -> Result<(), Cause> {
+    pub fn store(self, database: &Database) -> Result<(), Cause> {
         for (party, slots) in self.uses {
             let party = encoded(&party);
             slots.into_iter().try_for_each(|(slot, more)| add_use(database, slot, &party, more))?;
         }
-        let add = "INSERT INTO loads VALUES (?1, ?2, ?3)
-                   ON CONFLICT DO UPDATE SET allocated = min(allocated + ?2, ?4), waiting = min(waiting + ?3, ?4)";
-        // Beyond this, a sum of two would turn into a float.
+        let add = "INSERT INTO loads VALUES (?1, ?2, ?3) ON CONFLICT (begun) DO UPDATE SET
+                   allocated = CASE WHEN loads.allocated + ?2 < ?4 THEN loads.allocated + ?2 ELSE ?4 END,
+                   waiting = CASE WHEN loads.waiting + ?3 < ?4 THEN loads.waiting + ?3 ELSE ?4 END";
+        // Beyond this, a sum of two would overflow.
         const MOST: u64 = 1 << 61;
         let stored = |amount: u64| amount.min(MOST).cast_signed();
         let allocated = self.allocated.sums().into_iter().map(|(hour, amount)| (hour, stored(amount), 0));
         let waiting = self.waiting.sums().into_iter().map(|(hour, amount)| (hour, 0, stored(amount)));
         allocated.chain(waiting).try_for_each(|(hour, allocated, waiting)| {
-            run(database, add, [hour.0, allocated, waiting, stored(MOST)])
+            database.run(add, values![hour.0, allocated, waiting, stored(MOST)])
         })
     }
 }
 
-fn add_use(database: &Connection, (length, begun): Slot, party: &[u8], mut sum: Use) -> Result<(), Cause> {
+fn add_use(database: &Database, (length, begun): Slot, party: &[u8], mut sum: Use) -> Result<(), Cause> {
     let find = "SELECT record FROM uses WHERE length = ? AND begun = ? AND party = ?";
-    each(database, find, params![length, begun, party], |row| {
-        record(row, 0).map(|earlier| sum.add(&earlier))
-    })?;
-    run(
-        database,
-        "INSERT OR REPLACE INTO uses VALUES (?, ?, ?, ?)",
-        params![length, begun, party, encoded(&sum)],
+    database
+        .each(find, values![length, begun, party], |row| row.record(0).map(|earlier| sum.add(&earlier)))?;
+    database.run("INSERT INTO uses VALUES (?1, ?2, ?3, ?4) ON CONFLICT (length, begun, party) DO UPDATE SET record = ?4",
+        values![length, begun, party, &encoded(&sum)],
     )
 }
 
 /// Writes only if it differs from the last.
-pub fn note_capacity(database: &Connection, since: Time, capacity: &Capacity) -> Result<(), Cause> {
-    let mut query = database.prepare_cached("SELECT record FROM capacities ORDER BY since DESC LIMIT 1")?;
-    let (last, next) = (query.query_row([], |row| row.get::<_, Vec<u8>>(0)).optional()?, encoded(capacity));
+pub fn note_capacity(database: &Database, since: Time, capacity: &Capacity) -> Result<(), Cause> {
+    let query = "SELECT record FROM capacities ORDER BY since DESC LIMIT 1";
+    let (last, next) = (database.one(query, &[], |row| row.blob(0).map(Vec::from))?, encoded(capacity));
     if last.as_ref() == Some(&next) {
         return Ok(());
     }
-    run(database, "INSERT OR REPLACE INTO capacities VALUES (?, ?)", params![since.0, next])
+    database.run(
+        "INSERT INTO capacities VALUES (?1, ?2) ON CONFLICT (since) DO UPDATE SET record = ?2",
+        values![since.0, &next],
+    )
 }
 
 /// The caller holds a transaction, so that all the parts are of one moment.
-pub fn read(database: &Connection, period: Period, live: &[AttemptId]) -> Result<Sums, Cause> {
+pub fn read(database: &Database, period: Period, live: &[AttemptId]) -> Result<Sums, Cause> {
     let mut sums = Sums { uses: uses(database, period)?, ..Sums::default() };
-    let bounds = [period.from.0, period.until.0];
-    each(database, "SELECT * FROM loads WHERE begun >= ? AND begun < ?", bounds, |row| {
-        let amount = |column| row.get(column).map(i64::cast_unsigned);
-        sums.loads.insert(Time(row.get(0)?), Load { allocated: amount(1)?, waiting: amount(2)? });
+    let bounds = values![period.from.0, period.until.0];
+    database.each("SELECT * FROM loads WHERE begun >= ? AND begun < ?", bounds, |row| {
+        let amount = |column| row.integer(column);
+        sums.loads.insert(Time(row.integer(0)?), Load { allocated: amount(1)?, waiting: amount(2)? });
         Ok(())
     })?;
     let capacities = "SELECT since, record FROM capacities WHERE since < ?2
                       AND since >= coalesce((SELECT max(since) FROM capacities WHERE since <= ?1), ?1) ORDER BY since";
-    each(database, capacities, bounds, |row| {
-        sums.capacities.push((Time(row.get(0)?), record(row, 1)?));
+    database.each(capacities, bounds, |row| {
+        sums.capacities.push((Time(row.integer(0)?), row.record(1)?));
         Ok(())
     })?;
     for &attempt in live {
@@ -102,19 +103,19 @@ pub fn read(database: &Connection, period: Period, live: &[AttemptId]) -> Result
 }
 
 /// Whole days, and the hours before and after them.
-fn uses(database: &Connection, period: Period) -> Result<HashMap<Party, Use>, Cause> {
+fn uses(database: &Database, period: Period) -> Result<HashMap<Party, Use>, Cause> {
     let (Time(from), Time(until)) = (period.from, period.until);
     let first_day = (from.saturating_add(DAY - 1) / DAY * DAY).min(until);
     let past_days = (until / DAY * DAY).max(first_day);
     let mut by_bytes: HashMap<Vec<u8>, Use> = HashMap::default();
     for bounds in [[HOUR, from, first_day], [DAY, first_day, past_days], [HOUR, past_days, until]] {
         let query = "SELECT begun, party, record FROM uses WHERE length = ? AND begun >= ? AND begun < ?";
-        each(database, query, bounds, |row| {
-            let mut more: Use = record(row, 2)?;
-            if row.get::<_, i64>(0)? != from {
+        database.each(query, &bounds.map(Into::into), |row| {
+            let mut more: Use = row.record(2)?;
+            if row.integer::<i64>(0)? != from {
                 more.carried = 0;
             }
-            let party = row.get_ref(1)?.as_blob().map_err(|error| Cause::Damaged(error.to_string()))?;
+            let party = row.blob(1)?;
             match by_bytes.get_mut(party) {
                 Some(sum) => sum.add(&more),
                 None => drop(by_bytes.insert(party.into(), more)),

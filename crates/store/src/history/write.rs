@@ -5,21 +5,24 @@ use muster_control::{Archived, Write};
 use muster_model::history::{AttemptId, Chronicle, Entry, StepEntry};
 use muster_model::{BlobId, JobId, Text, Time, Uid};
 use muster_wire::query::ImportOutcome;
-use rusqlite::{Connection, OptionalExtension, params};
 
 use super::sums::Rollup;
 use super::{STAYS, key, step_key};
-use crate::{Cause, encoded, run};
+use crate::sql::{Database, values};
+use crate::{Cause, encoded};
+
+const PUT_ENTRY: &str = "INSERT INTO history VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT (key) DO UPDATE
+    SET (last, imported, array_id, task, uid, stay, begun, ended, record) = (?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)";
 
 /// Writes rows at once, and their sums once at the end.
 struct Scribe<'a> {
-    database: &'a Connection,
+    database: &'a Database,
     rollup: Rollup,
     owners: HashSet<(Text, Uid)>,
 }
 
 /// Takes those of `writes` that archive something.
-pub fn write(database: &Connection, writes: &[Write]) -> Result<(), Cause> {
+pub fn write(database: &Database, writes: &[Write]) -> Result<(), Cause> {
     let mut scribe = Scribe::new(database);
     for write in writes {
         match write {
@@ -35,7 +38,7 @@ pub fn write(database: &Connection, writes: &[Write]) -> Result<(), Cause> {
 }
 
 /// Adds those that are not there yet.
-pub fn import(database: &Connection, jobs: &[Chronicle], live: Vec<u32>) -> Result<ImportOutcome, Cause> {
+pub fn import(database: &Database, jobs: &[Chronicle], live: Vec<u32>) -> Result<ImportOutcome, Cause> {
     let (mut scribe, mut outcome) = (Scribe::new(database), ImportOutcome::default());
     for (Chronicle { entry, steps }, position) in jobs.iter().zip(0..) {
         if live.binary_search(&position).is_ok()
@@ -54,35 +57,33 @@ pub fn import(database: &Connection, jobs: &[Chronicle], live: Vec<u32>) -> Resu
     if let Some(Time(earliest)) = jobs.iter().filter_map(|job| job.entry.eligible()).min() {
         // Nothing says what the machine was like then, and its first known state is the best guess.
         let widen = "UPDATE capacities SET since = ?1 WHERE since > ?1 AND since = (SELECT min(since) FROM capacities)";
-        run(database, widen, [earliest])?;
-        run(database, "DELETE FROM step_purges", [])?;
+        database.run(widen, values![earliest])?;
+        database.run("DELETE FROM step_purges", &[])?;
     }
     scribe.finish().map(|()| outcome)
 }
 
 /// Keeps a script or an environment for as long as the job that ended at `ended`.
-pub fn keep_blob(database: &Connection, id: BlobId, ended: Time) -> Result<(), Cause> {
+pub fn keep_blob(database: &Database, id: BlobId, ended: Time) -> Result<(), Cause> {
     let copy = "INSERT INTO kept_blobs SELECT id, bytes FROM blobs
                 WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM blob_uses WHERE id = ?1)";
-    run(database, copy, [id.0])?;
-    let note = "INSERT INTO blob_uses VALUES (?1, ?2) ON CONFLICT DO UPDATE SET ended = ?2 WHERE ended < ?2";
-    run(database, note, params![id.0, ended.0])
+    database.run(copy, values![&id.0])?;
+    let note = "INSERT INTO blob_uses VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET ended = ?2 WHERE blob_uses.ended < ?2";
+    database.run(note, values![&id.0, ended.0])
 }
 
-pub(super) fn has(database: &Connection, attempt: AttemptId) -> Result<bool, Cause> {
-    Ok(database.prepare_cached("SELECT 1 FROM history WHERE key = ?")?.exists([key(attempt)])?)
+pub(super) fn has(database: &Database, attempt: AttemptId) -> Result<bool, Cause> {
+    database.has("SELECT 1 FROM history WHERE key = ?", values![key(attempt)])
 }
 
 /// Whether a job that ran here has this id.
-fn is_own(database: &Connection, job: JobId) -> Result<bool, Cause> {
-    let mut query =
-        database.prepare_cached("SELECT imported FROM history WHERE key BETWEEN ? AND ? LIMIT 1")?;
-    let imported = query.query_row([key((job, 0)), key((job, u32::MAX))], |row| row.get(0)).optional()?;
-    Ok(imported == Some(false))
+fn is_own(database: &Database, job: JobId) -> Result<bool, Cause> {
+    let query = "SELECT imported FROM history WHERE key BETWEEN ? AND ? LIMIT 1";
+    Ok(database.one(query, values![key((job, 0)), key((job, u32::MAX))], |row| row.integer(0))? == Some(0u8))
 }
 
 impl<'a> Scribe<'a> {
-    fn new(database: &'a Connection) -> Self {
+    fn new(database: &'a Database) -> Self {
         Self { database, rollup: Rollup::default(), owners: HashSet::default() }
     }
 
@@ -90,7 +91,8 @@ impl<'a> Scribe<'a> {
         let job = &entry.job;
         let ended = entry.ended().or(entry.eligible()).unwrap_or(job.submitted);
         let begun = entry.eligible().unwrap_or(ended).min(ended);
-        let values = params![
+        let record = encoded(entry);
+        let values = values![
             key(entry.id()),
             is_last,
             entry.imported.is_some(),
@@ -100,22 +102,29 @@ impl<'a> Scribe<'a> {
             STAYS.partition_point(|&longest| longest < ended.0.saturating_sub(begun.0)) as u8,
             begun.0,
             ended.0,
-            encoded(entry),
+            &record,
         ];
-        run(self.database, "INSERT OR REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)?;
+        self.database.run(PUT_ENTRY, values)?;
         self.owners.insert((job.owner.user.clone(), job.owner.uid));
         self.rollup.add(entry, ended);
         Ok(())
     }
 
     fn step(&self, attempt: AttemptId, step: &StepEntry) -> Result<(), Cause> {
-        let values = params![key(attempt), step_key(step.id), encoded(step)];
-        run(self.database, "INSERT OR REPLACE INTO steps VALUES (?, ?, ?)", values)
+        let record = encoded(step);
+        let values = values![key(attempt), step_key(step.id), &record];
+        self.database.run(
+            "INSERT INTO steps VALUES (?1, ?2, ?3) ON CONFLICT (key, step) DO UPDATE SET record = ?3",
+            values,
+        )
     }
 
     fn finish(self) -> Result<(), Cause> {
         for (name, uid) in &self.owners {
-            run(self.database, "INSERT OR IGNORE INTO owners VALUES (?, ?)", params![name.as_str(), uid.0])?;
+            self.database.run(
+                "INSERT INTO owners VALUES (?, ?) ON CONFLICT DO NOTHING",
+                values![name.as_str(), uid.0],
+            )?;
         }
         self.rollup.store(self.database)
     }

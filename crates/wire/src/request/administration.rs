@@ -133,3 +133,23 @@ impl Statistics {
         self.now.since(self.since)
     }
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum Leadership {
+    #[n(0)]
+    Show,
+    /// To the controller at this position in slurm.conf.
+    #[n(1)]
+    HandOver(#[n(0)] u32),
+}
+
+/// One SlurmctldHost, as the leader sees it.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct ControllerState {
+    #[n(0)]
+    pub host: muster_model::Text,
+    #[n(1)]
+    pub is_up: bool,
+    #[n(2)]
+    pub leads: bool,
+}

@@ -1,5 +1,6 @@
 //! `scontrol`: shows and changes jobs, nodes and partitions.
 
+mod controllers;
 mod daemons;
 mod job_keys;
 mod jobs;
@@ -15,7 +16,7 @@ use std::process::ExitCode;
 
 use muster_model::Text;
 use muster_wire::client::Client;
-use muster_wire::request::{Failure, JobAction, Reply, Request};
+use muster_wire::request::{Failure, JobAction, Request};
 use nix::unistd::User;
 
 use super::document::Notation;
@@ -137,9 +138,7 @@ static VERBS: &[Keyword] = &[
         nodes::reboot,
     ),
     Keyword::new("cancel_reboot", 3, "NODES: call a reboot off", nodes::cancel_reboot),
-    Keyword::new("ping", 2, "say whether the controller answers", |s, words| {
-        at_most(0, "ping", words).and_then(|()| s.ping())
-    }),
+    Keyword::new("ping", 2, "say which controllers answer", controllers::ping),
     Keyword::new("reconfigure", 3, "read slurm.conf again", |s, words| {
         at_most(0, "reconfigure", words)?;
         s.change(Request::Reconfigure, "slurm_reconfigure error")
@@ -169,7 +168,7 @@ static VERBS: &[Keyword] = &[
     Keyword::refused("schedloglevel", ONE_LOG),
     Keyword::refused("errnumstr", "errors have no numbers"),
     Keyword::refused("fsdampeningfactor", "set FairShareDampeningFactor and run scontrol reconfigure"),
-    Keyword::refused("takeover", NOT_BUILT),
+    Keyword::new("takeover", 8, "[N]: hand the lead to a standby controller", controllers::take_over),
     Keyword::refused("token", NOT_BUILT),
     Keyword::refused("verbose", "there is nothing more to tell"),
 ];
@@ -259,30 +258,6 @@ impl Session {
     fn run(&mut self, words: &[&str]) -> Result {
         let [verb, rest @ ..] = words else { return Ok(()) };
         find(VERBS, verb, || format!("invalid keyword: {verb}"))?.run(self, rest)
-    }
-
-    fn ping(&mut self) -> Result {
-        let began = std::time::Instant::now();
-        let (host, failure) = match self.client.call_once(Request::Ping) {
-            Ok(Reply::Alive(host)) => (host.to_string(), None),
-            other => {
-                let host = self.client.site().setting("SlurmctldHost").unwrap_or_else(|| "(null)".into());
-                let cause = other.err().and_then(|error| error.detail());
-                (host.split('(').next().unwrap_or_default().to_owned(), Some(cause))
-            }
-        };
-        let state = if failure.is_none() { "UP" } else { "DOWN" };
-        match self.notation {
-            Some(notation) => {
-                let ping = serde_json::json!({
-                    "hostname": host, "pinged": state, "responding": failure.is_none(),
-                    "latency": began.elapsed().as_micros() as u64, "mode": "primary", "primary": true,
-                });
-                notation.print_member("pings", [ping].into(), self.client.site())?
-            }
-            None => cli::print(format!("Slurmctld(primary) at {} is {state}\n", cli::printable(&host)))?,
-        }
-        failure.map_or(Ok(()), |cause| Err(cause.map_or(Error::silent(1), Error::new)))
     }
 
     /// `failing` is Slurm's words before an error.

@@ -28,7 +28,7 @@ pub static KINDS: &[Keyword] = &[
     }),
     Keyword::new("config", 1, "the settings in force", |s, _| {
         s.print_text(Query::Config, "slurm_load_ctl_conf error")?;
-        cli::print("\n").and_then(|()| s.ping())
+        cli::print("\n").and_then(|()| super::controllers::ping(s, &[]))
     }),
     Keyword::new("topology", 1, "[SWITCH|BLOCK|NODE]: switches or blocks", |s, name| {
         s.print_text(Query::Topology(first(name)), "slurm_load_topo error")
