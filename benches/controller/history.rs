@@ -128,7 +128,8 @@ fn generated(folder: &Path) -> Result<i64> {
     }
     let _ = fs::remove_dir_all(folder);
     let end = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs().cast_signed();
-    let (mut store, mut random) = (Store::open(&muster_store::Place::in_folder(folder), "bench")?, fastrand::Rng::with_seed(1));
+    let (mut store, mut random) =
+        (Store::open(&muster_store::Place::in_folder(folder), "bench")?, fastrand::Rng::with_seed(1));
     let (mut model, mut writing) = (kind_of_job(&mut random), Duration::ZERO);
     for first in (1..=JOBS).step_by(JOBS_PER_COMMIT as usize) {
         let mut writes = Vec::new();

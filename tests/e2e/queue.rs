@@ -189,7 +189,10 @@ fn scontrol_changes_jobs_nodes_and_partitions() {
             ("scontrol uhold name=renamed; squeue -hj2 -o '%r %Q'", "JobHeldUser 0"),
             ("scontrol release 2; squeue -hj2 -o %r", "Resources"),
             ("scontrol update jobid=3 arraytaskthrottle=5; squeue -hj3 -o %i", "3_[1-9%5]"),
+            // Job 2 would start on the CPUs that the suspension frees.
+            ("scontrol hold 2", ""),
             ("scontrol suspend 1; squeue -hj1 -o %t; scontrol resume 1; squeue -hj1 -o %t", "S;R"),
+            ("scontrol release 2", ""),
             ("scontrol update node=n3 state=resume; sinfo -hn n3 -o %t", "idle"),
             (
                 "scontrol update partition=main state=down; sinfo -hp main -o %a; squeue -hj2 -o %r",

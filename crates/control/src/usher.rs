@@ -27,7 +27,7 @@ impl Usher<'_> {
     ) -> Result<SmallVec<[Choice; 1]>, Refusal> {
         let partition = planner.machine().partition(plain.shape.partition());
         plain.prey = self.pecking.prey(spec, &partition.name);
-        plain.reserves = !self.reservations.book.qos_of(spec).is_some_and(|qos| qos.has(QosFlag::NoReserve));
+        plain.reserves &= !self.reservations.book.qos_of(spec).is_some_and(|qos| qos.has(QosFlag::NoReserve));
         let open = self.reservations.open_to(owner, spec, partition);
         if open[..] == [None] {
             return Ok([plain].into());

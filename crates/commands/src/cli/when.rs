@@ -91,7 +91,9 @@ fn on_day(day: &str, time: civil::Time, current: DateTime, lean: Lean) -> Option
     };
     match date_fields(day)[..] {
         ["today"] => Some(current.date().to_datetime(time)),
-        ["yesterday"] => Some(current.date().yesterday().ok()?.to_datetime(time)),
+        ["yesterday"] if matches!(lean, Lean::Present) => {
+            Some(current.date().yesterday().ok()?.to_datetime(time))
+        }
         ["tomorrow"] => Some(current.date().tomorrow().ok()?.to_datetime(time)),
         [year, month, day] if year.len() == 4 => at(number(year)?, month, day),
         // With dashes, `01-02-03` could be in either order.

@@ -121,8 +121,9 @@ impl Agent {
     fn reload(&self) -> Result<()> {
         self.conf_servers.as_ref().map_or(Ok(()), |servers| servers.refresh(&self.host().config.path))?;
         let host = self.host().reload()?;
-        let NodeFacts { incarnation, daemon_started, .. } = *self.facts.borrow();
-        let facts = NodeFacts { daemon_started, ..hardware::facts(&host, incarnation)? };
+        // Worked out again, the time of the boot could differ by a second, and pass for a change.
+        let NodeFacts { incarnation, booted, daemon_started, .. } = *self.facts.borrow();
+        let facts = NodeFacts { booted, daemon_started, ..hardware::facts(&host, incarnation)? };
         self.steps.borrow_mut().spawner.ask(Errand::Reload)?;
         self.steps.borrow_mut().cgroups.clone_from(&host.isolation.cgroups);
         self.facts.replace(facts);
